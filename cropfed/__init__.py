@@ -1,0 +1,9 @@
+"""Farms train one crop-disease classifier together, and no photo leaves its farm."""
+
+from cropfed.api import demo, evaluate, inspect, load, partition, predict, simulate, train
+from cropfed.common import environment
+from cropfed.common.errors import CropfedError
+
+__all__ = ["CropfedError", "demo", "evaluate", "inspect", "load", "partition", "predict", "simulate", "train"]
+
+environment.apply()

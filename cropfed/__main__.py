@@ -1,0 +1,3 @@
+from cropfed.cli.main import main
+
+main()

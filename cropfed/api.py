@@ -1,0 +1,143 @@
+"""The verbs of the command line, for Python. Each imports what it needs only when it is called."""
+
+import itertools
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cropfed.common.errors import CropfedError
+from cropfed.common.files import StrPath, absolute, require_outside
+from cropfed.common.progress import SILENT, Progress
+
+if TYPE_CHECKING:
+    from cropfed.common.recipe import Recipe
+    from cropfed.common.result import Evaluation, Inspection, Result
+    from cropfed.learning.predictor import Model, Prediction
+
+
+def simulate(
+    photos: StrPath,
+    out: StrPath,
+    *,
+    recipe: "StrPath | Recipe" = "default",
+    groups: StrPath | None = None,
+    workers: int | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    progress: Progress = SILENT,
+    **settings: Any,
+) -> "Result":
+    """Federate `photos` on this machine and write the run to `out`. `settings` override recipe keys."""
+    from cropfed.simulations.engine import OwnEngine
+    from cropfed.simulations.simulate import simulate_federation
+    from cropfed.simulations.workers import plan_workers
+
+    return simulate_federation(
+        absolute(photos),
+        absolute(out),
+        _resolve(recipe, settings, progress),
+        lambda farms: OwnEngine(farms, plan_workers(farms, workers)),
+        groups=absolute(groups) if groups else None,
+        overwrite=overwrite,
+        resume=resume,
+        progress=progress,
+    )
+
+
+def demo(out: StrPath | None = None, *, recipe: "StrPath | Recipe" = "rice-paper", **options: Any) -> "Result":
+    """`simulate` on synthetic leaves that cropfed draws."""
+    from cropfed.photos.synthetic import demo_leaves
+
+    return simulate(demo_leaves(), out or free_demo_folder(), recipe=recipe, **options)
+
+
+def free_demo_folder() -> Path:
+    names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
+    return next(path for name in names if not (path := Path("runs", name)).exists())
+
+
+def train(
+    photos: StrPath,
+    out: StrPath,
+    *,
+    recipe: "StrPath | Recipe" = "default",
+    folds: int | None = None,
+    groups: StrPath | None = None,
+    overwrite: bool = False,
+    progress: Progress = SILENT,
+    **settings: Any,
+) -> "Result":
+    """Train with all photos in one place, on one split or cross-validated over `folds`."""
+    from cropfed.simulations.train import train_in_one_place
+
+    return train_in_one_place(
+        absolute(photos),
+        absolute(out),
+        _resolve(recipe, settings, progress),
+        folds=folds,
+        groups=absolute(groups) if groups else None,
+        overwrite=overwrite,
+        progress=progress,
+    )
+
+
+def inspect(
+    photos: StrPath, *, by_farm: bool = False, groups: StrPath | None = None, progress: Progress = SILENT
+) -> "Inspection":
+    """The classes, skipped files and copies in a folder."""
+    from cropfed.common.result import Inspection
+    from cropfed.photos.collection import collect
+    from cropfed.photos.layout import list_photos
+
+    require_outside(absolute(photos))
+    listing = list_photos(absolute(photos), by_farm=by_farm)
+    found = collect(listing, (), absolute(groups) if groups else None, progress)
+    return Inspection(classes=found.classes, photos=found.summary())
+
+
+def partition(
+    photos: StrPath,
+    out: StrPath,
+    *,
+    groups: StrPath | None = None,
+    progress: Progress = SILENT,
+    **settings: Any,
+) -> dict[str, dict[str, int]]:
+    """Copy the photos into one folder for each farm. Returns each farm's count of each class."""
+    from cropfed.partitions.farm_folders import partition_photos
+
+    recipe = _resolve("default", settings, progress)
+    if recipe.partition == "folders":
+        raise CropfedError("Photos in farm folders are partitioned already. Choose iid or dirichlet.")
+    return partition_photos(absolute(photos), absolute(out), recipe, absolute(groups) if groups else None, progress)
+
+
+def load(run: StrPath) -> "Model":
+    """The model of a finished run."""
+    from cropfed.learning.predictor import Model
+
+    return Model.open(absolute(run))
+
+
+def predict(run: StrPath, *photos: StrPath | list[StrPath]) -> "list[Prediction]":
+    return load(run).predict(*photos)
+
+
+def evaluate(run: StrPath, photos: StrPath, *, progress: Progress = SILENT) -> "Evaluation":
+    return load(run).evaluate(photos, progress)
+
+
+def _resolve(source: "StrPath | Recipe", settings: dict[str, Any], progress: Progress) -> "Recipe":
+    from cropfed.common.recipe_file import load_recipe
+    from cropfed.models.architectures import architecture_of
+
+    recipe = load_recipe(source, **settings)
+    try:
+        architecture_of(recipe)
+    except CropfedError as error:
+        from_file = isinstance(source, str | Path) and not any(settings.get(key) for key in ("model", "size"))
+        raise CropfedError(f"{source if from_file else 'options'}: {error}") from None
+    if recipe.method == "exact" and max(settings.get("rounds") or 1, settings.get("epochs") or 1) > 1:
+        progress.note("Method exact is solved in one round, so rounds and epochs have no effect on it.")
+    if settings.get("alpha") is not None and recipe.partition != "dirichlet":
+        progress.note("alpha has an effect only with --partition dirichlet.")
+    return recipe

@@ -1,0 +1,187 @@
+"""The `cropfed` command."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from cropfed import api
+from cropfed.cli import options as o
+from cropfed.cli.bars import Bars
+from cropfed.common import environment
+from cropfed.common.errors import CropfedError
+from cropfed.report import terminal
+from cropfed.report.text import plain
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"cropfed {version('cropfed')}")
+        raise typer.Exit
+
+
+@app.callback()
+def about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Farms train one crop-disease classifier together, and no photo leaves its farm."""
+
+
+@app.command()
+@o.with_settings(*o.DEALING, *o.TRAINING)
+def demo(
+    out: Annotated[Path | None, typer.Option(help="The folder to write. Default: a new one in runs/.")] = None,
+    recipe: o.RecipeName = "rice-paper",
+    workers: o.Workers = None,
+    overwrite: o.Overwrite = False,
+    **settings: Any,
+) -> None:
+    """Simulate four farms on synthetic leaves that cropfed draws."""
+    out = out or api.free_demo_folder()
+    with Bars() as bars:
+        result = api.demo(out, recipe=recipe, workers=workers, overwrite=overwrite, progress=bars, **settings)
+    terminal.print_result(Console(), result, out)
+
+
+@app.command()
+def inspect(
+    photos: o.Photos,
+    by_farm: Annotated[bool, typer.Option("--by-farm", help="Read PHOTOS as FARM/CLASS/photo.")] = False,
+    groups: o.Groups = None,
+    as_json: o.Json = False,
+) -> None:
+    """Show a folder's classes, skipped files and copies."""
+    with Bars() as bars:
+        found = api.inspect(photos, by_farm=by_farm, groups=groups, progress=bars)
+    if as_json:
+        print(found.model_dump_json(ensure_ascii=True))
+    else:
+        terminal.print_inspection(Console(), found)
+
+
+@app.command()
+@o.with_settings(*o.DEALING, "seed", "split")
+def partition(photos: o.Photos, out: o.Out, groups: o.Groups = None, **settings: Any) -> None:
+    """Copy the photos into one folder for each farm."""
+    with Bars() as bars:
+        farms = api.partition(photos, out, groups=groups, progress=bars, **settings)
+    terminal.print_partition(Console(), farms, out)
+
+
+@app.command()
+@o.with_settings(*o.DEALING, *o.TRAINING)
+def simulate(
+    photos: o.Photos,
+    out: o.Out,
+    recipe: o.RecipeName = "default",
+    groups: o.Groups = None,
+    workers: o.Workers = None,
+    overwrite: o.Overwrite = False,
+    resume: o.Resume = False,
+    **settings: Any,
+) -> None:
+    """Run a federation on this machine, beside the centralised model and each farm alone."""
+    with Bars() as bars:
+        result = api.simulate(
+            photos,
+            out,
+            recipe=recipe,
+            groups=groups,
+            workers=workers,
+            overwrite=overwrite,
+            resume=resume,
+            progress=bars,
+            **settings,
+        )
+    terminal.print_result(Console(), result, out)
+
+
+@app.command()
+@o.with_settings(*o.TRAINING)
+def train(
+    photos: o.Photos,
+    out: o.Out,
+    recipe: o.RecipeName = "default",
+    folds: Annotated[int | None, typer.Option(help="Cross-validate over this many folds.")] = None,
+    groups: o.Groups = None,
+    overwrite: o.Overwrite = False,
+    **settings: Any,
+) -> None:
+    """Train with all photos in one place."""
+    with Bars() as bars:
+        result = api.train(
+            photos,
+            out,
+            recipe=recipe,
+            folds=folds,
+            groups=groups,
+            overwrite=overwrite,
+            progress=bars,
+            **settings,
+        )
+    terminal.print_result(Console(), result, out)
+
+
+@app.command()
+def predict(
+    run: o.Run,
+    photos: Annotated[list[Path], typer.Argument(metavar="PHOTO_OR_FOLDER...", show_default=False)],
+    as_json: o.Json = False,
+) -> None:
+    """Name the class of each photo. Fails only if no photo could be read."""
+    model, answers = api.load(run), []
+    errors = Console(stderr=True, soft_wrap=True)
+    if model.card.synthetic:
+        errors.print("This model was trained on synthetic leaves. It knows nothing of real ones.")
+    for prediction in model.predictions(*photos):
+        if prediction.error:
+            errors.print(plain(f"Skipped {prediction.path}: {prediction.error}"))
+            continue
+        answers.append(prediction)
+        if as_json:
+            print(prediction.model_dump_json(exclude={"error"}, ensure_ascii=True))
+    if not answers:
+        raise CropfedError("No photo could be read.")
+    if not as_json:
+        terminal.print_predictions(Console(), answers)
+
+
+@app.command()
+def evaluate(run: o.Run, photos: o.Photos, as_json: o.Json = False) -> None:
+    """Score a run's model on a folder of class folders."""
+    with Bars() as bars:
+        found = api.evaluate(run, photos, progress=bars)
+    terminal.print_left_out(Console(stderr=True), found)
+    if as_json:
+        print(found.model_dump_json(ensure_ascii=True))
+    else:
+        terminal.print_scores(Console(), found)
+
+
+@app.command()
+def env() -> None:
+    """Print the shell lines that keep a plain `flwr run` from contacting outside hosts."""
+    for name, value in (environment.OFFLINE | environment.DEFAULTS).items():
+        print(f"export {name}={value}")
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(prog_name="cropfed")
+    except (CropfedError, OSError, MemoryError) as error:
+        if os.environ.get("CROPFED_DEBUG"):
+            raise
+        cause = "Out of memory. Use a smaller --size or fewer --workers." if isinstance(error, MemoryError) else error
+        Console(stderr=True, soft_wrap=True).print(plain(f"Error: {cause}"))
+        sys.exit(1)

@@ -1,0 +1,57 @@
+"""Arguments and options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Photos = Annotated[Path, typer.Argument(metavar="PHOTOS", help="A folder of class folders.", show_default=False)]
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder.", show_default=False)]
+Out = Annotated[Path, typer.Option(help="The folder to write.", show_default=False)]
+RecipeName = Annotated[str, typer.Option(metavar="NAME|FILE.yaml", help="A built-in recipe or your own.")]
+Groups = Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Photos that belong together: path,group.")]
+Workers = Annotated[int | None, typer.Option(help="How many farms work at once.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run in --out.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Carry on from the last finished round in --out.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
+
+# Recipe keys that have a flag: the type, the help, and the flag if it is not just the key.
+_SETTINGS: dict[str, tuple[Any, ...]] = {
+    "farms": (int, "How many farms. Default: 4."),
+    "partition": (str, "How photos are dealt: iid, dirichlet, or folders for FARM/CLASS/photo."),
+    "alpha": (float, "Dirichlet's α; smaller is more skewed. Default: 0.5."),
+    "model": (str, "The network, such as mobilenetv2 or efficientnetb3."),
+    "weights": (Path, "A local weights file, in place of the download."),
+    "method": (str, "exact or head."),
+    "size": (int, "Photos are resized to this many pixels a side."),
+    "colour": (bool, "Colour or grey photos.", "--colour/--gray"),
+    "rounds": (int, "Federated rounds."),
+    "epochs": (int, "Local epochs in each round."),
+    "strategy": (str, "How the server combines replies: fedavg."),
+    "seed": (int, "Seeds the split, the dealing and the training."),
+    "split": (str, "grouped keeps copies on one side; random does as the papers do."),
+}
+DEALING = ("farms", "partition", "alpha")
+TRAINING = tuple(key for key in _SETTINGS if key not in DEALING)
+
+Command = Callable[..., None]
+
+
+def with_settings(*keys: str) -> Callable[[Command], Command]:
+    """Gives a command that takes `**settings` one option for each of these recipe keys."""
+
+    def add(command: Command) -> Command:
+        own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
+        added = []
+        for key in keys:
+            kind, text, *flag = _SETTINGS[key]
+            option = typer.Option(None, *flag, help=text, rich_help_panel="Recipe overrides", show_default=False)
+            added.append(inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=option, annotation=kind | None))
+        wrapper = functools.wraps(command)(lambda **given: command(**given))
+        wrapper.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        return wrapper
+
+    return add

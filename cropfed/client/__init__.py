@@ -1,0 +1,1 @@
+"""The ClientApp: one farm's photos and its answers to the server."""

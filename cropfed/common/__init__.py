@@ -1,0 +1,1 @@
+"""What server and farms agree on: recipe, messages, probes, errors."""

@@ -1,0 +1,65 @@
+"""Where the cache lives, and writes that a kill cannot leave half done."""
+
+import hashlib
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from cropfed.common.errors import CropfedError
+
+StrPath = str | os.PathLike[str]
+
+
+def absolute(path: StrPath) -> Path:
+    return Path(path).expanduser().resolve()
+
+
+def cache_root() -> Path:
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return absolute(os.environ.get("CROPFED_CACHE") or user_cache / "cropfed")
+
+
+def cache_folder(name: str) -> Path:
+    """One part of the cache. Features describe private photos, so only their owner may enter."""
+    folder = cache_root() / name
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft's path; the draft takes the place of `path` only once it is whole and on disk."""
+    draft = path.with_name(f".{secrets.token_hex(4)}.{path.name}")
+    try:
+        yield draft
+        with draft.open("rb+") as written:
+            os.fsync(written.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def printable(name: StrPath) -> str:
+    """A file name as valid Unicode, even when its bytes are in some old encoding."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def require_outside(photos: Path, out: Path | None = None) -> None:
+    """Nothing is ever written in a photo folder, be it output or cache."""
+    for path, fix in ((out, "Choose another --out."), (cache_root(), "Point CROPFED_CACHE elsewhere.")):
+        if path and path.is_relative_to(photos):
+            raise CropfedError(f"{path} lies inside the photo folder, where cropfed never writes. {fix}")
+    if out and any(photos.is_relative_to(out / name) for name in ("model", "checkpoint")):
+        raise CropfedError(f"The photos lie where a run in {out} keeps its own files. Choose another --out.")

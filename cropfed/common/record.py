@@ -1,0 +1,30 @@
+"""The base of every typed record, and the reader for those that are stored."""
+
+import json
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from cropfed.common.errors import CropfedError
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+R = TypeVar("R", bound=Record)
+
+
+def parse_stored(kind: type[R], text: str | bytes, source: Path) -> R:
+    """Read a record that has a `format` number, and refuse one that a later cropfed wrote."""
+    known = kind.model_fields["format"].default
+    try:
+        fields = json.loads(text)
+        if fields["format"] > known:
+            raise CropfedError(
+                f"{source} has format {fields['format']}, and this cropfed reads up to {known}. Upgrade cropfed."
+            )
+        return kind.model_validate(fields)
+    except (ValueError, KeyError, TypeError) as error:
+        raise CropfedError(f"{source} is damaged. Restore it from a copy, or train again.") from error

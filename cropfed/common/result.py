@@ -1,0 +1,144 @@
+"""What `result.json` holds. Scores are fractions from 0 to 1; docs/results.md describes each key."""
+
+from typing import Any
+
+from pydantic import Field
+
+from cropfed.common.probes import Usage
+from cropfed.common.record import Record
+
+Interval = tuple[float, float]
+
+SERVER = "server"
+CENTRALISED = "centralised"
+
+
+class Skipped(Record):
+    path: str
+    reason: str
+
+
+class PhotoSummary(Record):
+    used: int
+    groups: int
+    skipped: list[Skipped]
+    per_class: dict[str, int]
+    identical: int
+    copies: int
+    conflicts: list[list[str]]
+    across_farms: list[list[str]]
+
+
+class Inspection(Record):
+    classes: list[str]
+    photos: PhotoSummary
+
+
+class SplitSummary(Record):
+    kind: str
+    ready_made: bool = False
+    folds: int | None = None
+    train_photos: int
+    test_photos: int
+    test_groups: int
+    test_photos_with_copy_in_training: int
+
+
+class ClassScores(Record):
+    """Null where a class has no photo to score it on."""
+
+    precision: float | None
+    recall: float | None
+    f1: float | None
+    auc: float | None
+    photos: int
+
+
+class Scores(Record):
+    accuracy: float
+    macro_f1: float
+    loss: float
+    auc: float | None
+    per_class: dict[str, ClassScores]
+    confusion: list[list[int]]
+    """Rows are true classes, columns predicted ones."""
+    interval: Interval | None = None
+    roc: dict[str, list[tuple[float, float]]] | None = None
+
+
+class Evaluation(Scores):
+    classes: list[str]
+    answered: float
+    unknown_classes: dict[str, int]
+    skipped: list[Skipped]
+
+
+class FarmScores(Scores):
+    """Over all held-out photos, and with those weighted to one farm's own mix of classes."""
+
+    own_mix_accuracy: float | None
+    own_mix_interval: Interval | None
+
+
+class FarmResult(Record):
+    name: str
+    train_photos: int
+    test_photos: int
+    per_class: dict[str, int]
+    alone: FarmScores
+    federated: FarmScores
+    centralised: FarmScores
+    epsilon: float | None = None
+
+
+class Node(Usage):
+    name: str
+
+
+class Dropped(Record):
+    name: str
+    reason: str
+
+
+class Round(Record):
+    """A round of a federation, or an epoch of the centralised model."""
+
+    round: int
+    seconds: float
+    accuracy: float | None
+    loss: float | None
+    nodes: list[Node]
+    dropped: list[Dropped] = Field(default_factory=list)
+
+
+class Difference(Record):
+    """In accuracy, on the same photos."""
+
+    value: float
+    interval: Interval
+
+
+class Comparison(Record):
+    alone_accuracy: float
+    """The mean over the farms."""
+    alone_interval: Interval
+    over_alone: Difference
+    over_centralised: Difference
+
+
+class Result(Record):
+    format: int = 1
+    cropfed: str
+    classes: list[str]
+    recipe: dict[str, Any]
+    synthetic: bool = False
+    photos: PhotoSummary
+    split: SplitSummary
+    federated: Scores | None = None
+    centralised: Scores
+    comparison: Comparison | None = None
+    fold_accuracies: list[float] | None = None
+    farms: list[FarmResult] = Field(default_factory=list)
+    rounds: list[Round] = Field(default_factory=list)
+    centralised_epochs: list[Round]
+    warnings: list[str]

@@ -1,0 +1,1 @@
+"""The methods and metrics: arrays in, arrays out, no Flower."""

@@ -1,0 +1,21 @@
+"""The methods by name."""
+
+from functools import lru_cache
+
+from cropfed.common.recipe import Recipe
+from cropfed.learning.dense_head import DenseHead
+from cropfed.learning.exact import Exact
+from cropfed.learning.method import Method
+from cropfed.models.architectures import feature_width
+
+_METHODS: dict[str, type[Method]] = {"exact": Exact, "head": DenseHead}
+
+
+def method_for(recipe: Recipe, classes: int) -> Method:
+    return _METHODS[recipe.method](recipe, classes, feature_width(recipe))
+
+
+@lru_cache(maxsize=1)
+def kept_method(recipe: Recipe, classes: int) -> Method:
+    """For a worker, which serves one message at a time and should build its network only once."""
+    return method_for(recipe, classes)

@@ -1,0 +1,1 @@
+"""Architectures, pretrained weights and the saved model."""

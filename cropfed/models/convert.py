@@ -1,0 +1,42 @@
+"""Converts a Keras network to a LiteRT file.
+
+As a program (`python -m cropfed.models.convert RECIPE_JSON OUT`) it converts a recipe's trunk, so
+that the caller never has to hold TensorFlow in memory.
+"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from cropfed.common.errors import CropfedError
+from cropfed.common.files import write_atomically
+from cropfed.common.quiet import native_output_hidden
+from cropfed.common.recipe import Recipe
+
+
+def to_litert(network: Any) -> bytes:
+    """A float32 model for one photo at a time."""
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    from cropfed.common.backend import tf
+
+    one_photo = tf.TensorSpec((1, *network.input_shape[1:]), tf.float32)
+    traced = tf.function(lambda pixels: network(pixels, training=False), autograph=False)
+    with native_output_hidden():
+        # Unfrozen, Keras 3 variables come out of the converter unset.
+        frozen = convert_variables_to_constants_v2(traced.get_concrete_function(one_photo))
+        return bytes(tf.lite.TFLiteConverter.from_concrete_functions([frozen]).convert())
+
+
+def _main(recipe_json: str, out: str) -> None:
+    try:
+        from cropfed.models.networks import build_trunk
+
+        write_atomically(Path(out), to_litert(build_trunk(Recipe.model_validate_json(recipe_json))))
+    except (CropfedError, OSError) as error:
+        print(error)
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

@@ -1,0 +1,79 @@
+"""A recipe's frozen trunk, as an encoder of photos: Keras on a GPU, LiteRT on a CPU."""
+
+import hashlib
+import importlib.util
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from cropfed.common.arrays import Array
+from cropfed.common.errors import CropfedError
+from cropfed.common.files import cache_folder
+from cropfed.common.gpus import visible_gpus
+from cropfed.common.progress import SILENT, Progress
+from cropfed.common.recipe import Recipe
+from cropfed.models.architectures import feature_width
+from cropfed.models.litert import LiteRunner
+from cropfed.models.weights import weights_digest
+from cropfed.photos.encoding import CachedEncoder
+from cropfed.photos.store import Store
+
+# Raise this when the same settings would give other numbers, so that cached ones are not reused.
+_CACHE_VERSION = 1
+
+
+def feature_store(recipe: Recipe) -> Store:
+    key = _key(recipe, recipe.preparation.model_dump_json(exclude_defaults=True))
+    return Store(key, (feature_width(recipe),), "float32")
+
+
+def trunk_encoder(recipe: Recipe, progress: Progress = SILENT) -> CachedEncoder:
+    content = trunk_file(recipe, progress).read_bytes()
+    run = keras_runner(recipe) if _keras_has_a_gpu(progress) else LiteRunner(content)
+    return CachedEncoder(recipe.preparation, run, feature_store(recipe))
+
+
+def trunk_file(recipe: Recipe, progress: Progress = SILENT) -> Path:
+    """The trunk as a LiteRT file, converted on first use."""
+    path = cache_folder("models") / f"{_key(recipe)}.tflite"
+    if not path.exists():
+        task = f"Preparing {recipe.model} (first use only)"
+        progress.update(task, 0, None)
+        command = [sys.executable, "-P", "-m", "cropfed.models.convert", recipe.model_dump_json(), str(path)]
+        done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=False)
+        if done.returncode:
+            last_words = done.stderr.strip().rpartition("\n")[2] or "it was killed, perhaps for lack of memory"
+            raise CropfedError(done.stdout.strip() or f"Converting {recipe.model} failed: {last_words}")
+        progress.update(task, 1, 1)
+    return path
+
+
+def keras_runner(recipe: Recipe) -> Callable[[Array], Array]:
+    from cropfed.common.backend import tf
+    from cropfed.models.networks import build_trunk
+
+    # Reduced precision would give features that the saved model's LiteRT trunk does not.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    trunk = build_trunk(recipe)
+    run = tf.function(lambda pixels: trunk(pixels, training=False), autograph=False).get_concrete_function(
+        tf.TensorSpec(trunk.input_shape, tf.float32)
+    )
+    return lambda pixels: np.asarray(run(tf.constant(pixels, tf.float32)))
+
+
+def _keras_has_a_gpu(progress: Progress) -> bool:
+    if not visible_gpus() or importlib.util.find_spec("keras") is None:
+        return False
+    from cropfed.common.backend import GPUS
+
+    if not GPUS:
+        progress.note('TensorFlow cannot use this GPU, so the CPU works. To use it: pip install ".[gpu]"')
+    return GPUS > 0
+
+
+def _key(recipe: Recipe, more: str = "") -> str:
+    digest = hashlib.sha256(f"{_CACHE_VERSION} {weights_digest(recipe)} {more}".encode()).hexdigest()
+    return f"{recipe.model}-{recipe.features}-{recipe.size}-{digest[:16]}"

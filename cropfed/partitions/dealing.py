@@ -1,0 +1,63 @@
+"""Deals the training and held-out photos to farms."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cropfed.common.arrays import Array
+from cropfed.common.errors import CropfedError
+from cropfed.common.recipe import Recipe
+from cropfed.common.result import SERVER
+from cropfed.partitions.allot import allot, same_shares
+from cropfed.partitions.splits import Split, units
+from cropfed.photos.collection import Collection
+
+
+@dataclass(frozen=True)
+class Share:
+    """One farm's photos, as indices into the collection."""
+
+    name: str
+    train: Array
+    test: Array
+
+
+def deal(photos: Collection, split: Split, recipe: Recipe) -> list[Share]:
+    """Every photo goes to exactly one farm, and every farm has some to train on."""
+    if recipe.partition == "folders":
+        return _own_folders(photos, split)
+    together = units(photos, recipe)
+    available = len(np.unique(together[split.train]))
+    if available < recipe.farms:
+        raise CropfedError(
+            f"{recipe.farms} farms need a group of training photos each, and there are {available}. "
+            f"Use --farms {available} or fewer, or add photos."
+        )
+    rng = np.random.default_rng([recipe.seed, 2])
+    if recipe.partition == "dirichlet":
+        shares = rng.dirichlet(np.full(recipe.farms, recipe.alpha), len(photos.classes))
+    else:
+        shares = same_shares(photos.labels, [1] * recipe.farms)
+    # The same shares deal both sides, so a farm's held-out photos have its own mix of classes.
+    farm_of = np.empty(len(together), int)
+    for side in (split.train, split.test):
+        if len(side):
+            farm_of[side] = allot(photos.labels[side], together[side], shares, rng)
+    return [_share(f"farm-{farm + 1}", farm_of == farm, split) for farm in range(recipe.farms)]
+
+
+def _share(name: str, own: Array, split: Split) -> Share:
+    return Share(name, np.flatnonzero(own & ~split.held_out), np.flatnonzero(own & split.held_out))
+
+
+def _own_folders(photos: Collection, split: Split) -> list[Share]:
+    farms = np.array([photo.farm for photo in photos.photos])
+    shares = [_share(name, farms == name, split) for name in photos.farms]
+    for share in shares:
+        if not len(share.train):
+            raise CropfedError(
+                f"The farm '{share.name}' has no readable photo to train on. Add some, or move its folder away."
+            )
+        if share.name == SERVER:
+            raise CropfedError(f"A farm cannot be called '{SERVER}'. Rename its folder.")
+    return shares

@@ -1,0 +1,1 @@
+"""Finding and decoding photos, and grouping their copies."""

@@ -1,0 +1,110 @@
+"""Runs photos through encoders on all cores, reading and decoding each file once for all of them."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from cropfed.common.arrays import Array
+from cropfed.common.environment import usable_cores
+from cropfed.common.progress import SILENT, Progress
+from cropfed.common.recipe import Preparation
+from cropfed.photos.decode import BadPhotoError, PhotoFile
+from cropfed.photos.store import Store
+
+_BATCH = 32
+_MOST_THREADS = 16  # Each may hold a whole decoded photo.
+_BYTES_PER_WRITE = 8 * 2**20
+
+Entry = tuple[str, float, Array]
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Turns a batch of prepared pixels into one row a photo."""
+
+    preparation: Preparation
+    run: Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class CachedEncoder(Encoder):
+    store: Store
+
+
+@dataclass
+class Batch:
+    """Each file's content digest or its fault, and each encoder's new rows."""
+
+    outcomes: list[str | BadPhotoError] = field(default_factory=list)
+    entries: list[list[Entry]] = field(default_factory=list)
+
+
+def encode_files(
+    paths: Sequence[Path], encoders: Sequence[Encoder], done: Sequence[set[str]] | None = None
+) -> Iterator[Batch]:
+    """Batches in the order of `paths`. Content in an encoder's `done` set is skipped, and the sets grow."""
+    threads = min(usable_cores(), _MOST_THREADS)
+    size = max(1, min(_BATCH, len(paths) // threads))
+    pending: deque[Future[Batch]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for start in range(0, len(paths), size):
+            pending.append(pool.submit(_encode, paths[start : start + size], encoders, done))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def fill_stores(
+    paths: Sequence[Path], encoders: Sequence[CachedEncoder], progress: Progress = SILENT
+) -> list[str | BadPhotoError]:
+    """Make sure that each store has a row for each good file. Returns each file's digest or fault."""
+    outcomes: list[str | BadPhotoError] = []
+    unwritten: list[list[Entry]] = [[] for _ in encoders]
+    for batch in encode_files(paths, encoders, [set(encoder.store.costs()) for encoder in encoders]):
+        outcomes += batch.outcomes
+        for encoder, waiting, entries in zip(encoders, unwritten, batch.entries, strict=True):
+            waiting += entries
+            if waiting and (len(waiting) * waiting[0][2].nbytes > _BYTES_PER_WRITE or len(outcomes) == len(paths)):
+                encoder.store.put(waiting)
+                waiting.clear()
+        progress.update("Reading photos", len(outcomes), len(paths))
+    return outcomes
+
+
+def _encode(paths: Sequence[Path], encoders: Sequence[Encoder], done: Sequence[set[str]] | None) -> Batch:
+    batch = Batch()
+    prepared: list[list[Entry]] = [[] for _ in encoders]
+    for path in paths:
+        started = time.thread_time()
+        try:
+            photo = PhotoFile(path)
+            wanted = [i for i in range(len(encoders)) if done is None or photo.digest not in done[i]]
+            pixels = {i: photo.pixels(encoders[i].preparation) for i in wanted}
+        except BadPhotoError as fault:
+            batch.outcomes.append(BadPhotoError(str(fault)))  # A fresh error holds no decoded image alive.
+            continue
+        batch.outcomes.append(photo.digest)
+        for i in wanted:
+            prepared[i].append((photo.digest, time.thread_time() - started, pixels[i]))
+            if done is not None:
+                done[i].add(photo.digest)
+    batch.entries = [_run(encoder, entries) for encoder, entries in zip(encoders, prepared, strict=True)]
+    return batch
+
+
+def _run(encoder: Encoder, prepared: list[Entry]) -> list[Entry]:
+    if not prepared:
+        return []
+    started = time.thread_time()
+    rows = encoder.run(np.stack([pixels for _, _, pixels in prepared]))
+    each = (time.thread_time() - started) / len(prepared)
+    return [(digest, seconds + each, row) for (digest, seconds, _), row in zip(prepared, rows, strict=True)]

@@ -1,0 +1,121 @@
+"""Reads what a tree of folders means: which names are farms, ready-made splits and classes."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from cropfed.common.errors import CropfedError
+from cropfed.common.files import printable
+from cropfed.common.result import Skipped
+from cropfed.photos.names import name_key, natural_order
+from cropfed.photos.walk import Folder, walk
+
+Side = Literal["train", "val", "test"]
+
+_SIDE = re.compile(r"(train|val|test)(?:ing|id|idation)?(?:set|data|images)?")
+_SIDES: dict[str, Side] = {"train": "train", "val": "val", "test": "test"}
+_FARM = re.compile(r"(farm|client)(\d+|[a-z])")
+
+
+@dataclass(frozen=True)
+class Labelled:
+    path: Path
+    label: str
+    side: Side | None = None
+    farm: str | None = None
+
+
+@dataclass
+class Listing:
+    """What the folder names say. No photo has been opened yet."""
+
+    root: Path
+    photos: list[Labelled] = field(default_factory=list)
+    skipped: dict[Path, str] = field(default_factory=dict)
+
+    @property
+    def farms(self) -> list[str]:
+        return sorted({photo.farm for photo in self.photos if photo.farm}, key=natural_order)
+
+
+def list_photos(root: Path, *, by_farm: bool = False, classes: Iterable[str] = ()) -> Listing:
+    """Known `classes` settle whether a lone folder is a wrapper or a class."""
+    tree, skipped = walk(root)
+    known = {name_key(name) for name in classes}
+    top = _unwrap(tree, known)
+    read = _read_farms if by_farm or _holds_farms(top, known) else _read_classes
+    photos = list(read(top, known))
+    if not photos:
+        layout = "FARM/CLASS/photo.jpg" if by_farm else "CLASS/photo.jpg"
+        raise CropfedError(f"No labelled photos were found in {root}. Lay them out as {root}/{layout}.")
+    labelled = {photo.path for photo in photos}
+    skipped |= {path: "not inside a class folder" for path in tree.everything() if path not in labelled}
+    return Listing(root, photos, skipped)
+
+
+def short_name(root: Path, path: Path) -> str:
+    return printable(path.relative_to(root).as_posix())
+
+
+def name_skipped(root: Path, reasons: dict[Path, str]) -> list[Skipped]:
+    return [Skipped(path=short_name(root, path), reason=reason) for path, reason in sorted(reasons.items())]
+
+
+def _key(folder: Folder) -> str:
+    return name_key(folder.path.name)
+
+
+def _side(folder: Folder) -> Side | None:
+    match = _SIDE.fullmatch(_key(folder))
+    return _SIDES[match[1]] if match else None
+
+
+def _unwrap(folder: Folder, known: set[str]) -> Folder:
+    """Step down through folders that only wrap the next one, as unpacked archives do."""
+    while len(folder.folders) == 1 and folder.folders[0].folders and _key(folder.folders[0]) not in known:
+        folder = folder.folders[0]
+    return folder
+
+
+def _holds_farms(top: Folder, known: set[str]) -> bool:
+    """Unasked, only what cannot be classes counts: names like farm-1, or known classes one level down."""
+    if not top.folders or any(_key(folder) in known or _side(folder) for folder in top.folders):
+        return False
+    return all(folder.folders and _FARM.fullmatch(_key(folder)) for folder in top.folders) or any(
+        _key(below) in known for folder in top.folders for below in folder.folders
+    )
+
+
+def _read_farms(top: Folder, known: set[str]) -> Iterator[Labelled]:
+    if any(folder.folders for folder in top.folders):
+        farms = top.folders
+    else:  # The only farm was taken for a wrapper.
+        farms = [top] if _FARM.fullmatch(_key(top)) else []
+    if farms and all(_side(farm) for farm in farms):
+        raise CropfedError(f"{top.path} holds ready-made splits, not farms. Leave out --partition folders.")
+    known = known | {_key(below) for farm in farms for below in farm.folders if below.files and not _side(below)}
+    for farm in farms:
+        for photo in _read_classes(_unwrap(farm, known), known):
+            yield replace(photo, farm=printable(farm.path.name))
+
+
+def _read_classes(top: Folder, known: set[str]) -> Iterator[Labelled]:
+    if any(_side(folder) and folder.folders for folder in top.folders):  # train/CLASS
+        for split in filter(_side, top.folders):
+            for folder in _unwrap(split, known).folders:
+                yield from _label(folder, folder.everything(), _side(split))
+    elif all(not folder.files and all(map(_side, folder.folders)) for folder in top.folders):  # CLASS/train
+        for folder in top.folders:
+            for split in folder.folders:
+                yield from _label(folder, split.everything(), _side(split))
+    else:
+        for folder in top.folders:
+            if not _side(folder):
+                yield from _label(folder, folder.everything(), None)
+
+
+def _label(folder: Folder, paths: list[Path], side: Side | None) -> Iterator[Labelled]:
+    label = printable(folder.path.name)
+    return (Labelled(path, label, side) for path in paths)

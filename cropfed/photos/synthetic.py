@@ -1,0 +1,85 @@
+"""Draws leaves for the demo and the tests. They are not photos, and say nothing about real disease."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFilter
+
+from cropfed.common.files import cache_folder
+
+CLASSES = ("Synthetic blight", "Synthetic healthy", "Synthetic rust", "Synthetic spot")
+_PREFIX = "synthetic-leaf-"
+_SIZE = 192
+_DEMO_PER_CLASS = 150
+
+
+def is_synthetic(path: Path) -> bool:
+    """By name, so that the label survives `cropfed partition`."""
+    return path.name.startswith(_PREFIX)
+
+
+def demo_leaves() -> Path:
+    """The demo's folder in the cache, drawn on first use."""
+    folder = cache_folder("demo") / "leaves-1"
+    if not folder.exists():
+        draft = Path(tempfile.mkdtemp(dir=folder.parent))
+        try:
+            draw_leaves(draft, _DEMO_PER_CLASS).rename(folder)
+        except OSError:
+            if not folder.exists():  # Otherwise another run was quicker.
+                raise
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    return folder
+
+
+def draw_leaves(folder: Path, per_class: int, seed: int = 0) -> Path:
+    rng = np.random.default_rng(seed)
+    for kind in CLASSES:
+        (folder / kind).mkdir(parents=True)
+        for number in range(per_class):
+            draw_leaf(kind, rng).save(folder / kind / f"{_PREFIX}{number:04}.jpg", quality=90)
+    return folder
+
+
+def draw_leaf(kind: str, rng: np.random.Generator) -> Image.Image:
+    def tint(*colour: int) -> tuple[int, ...]:
+        return tuple((np.array(colour) + rng.integers(-14, 15, 3)).tolist())
+
+    leaf = Image.new("RGB", (_SIZE, _SIZE), tint(72, 138, 60))
+    pen, middle = ImageDraw.Draw(leaf), _SIZE / 2
+    vein = tint(110, 165, 85)
+    pen.line([(0, middle), (_SIZE, middle)], vein, 2)
+    for x in range(int(rng.integers(16)), _SIZE, 22):
+        pen.line([(x + 36, middle - 60), (x, middle), (x + 36, middle + 60)], vein, 1)
+
+    # How many marks, their half length and half width, their colour and their rim's.
+    marks = {
+        "Synthetic blight": ((2, 5), (22, 40), (4, 8), (205, 190, 135), (150, 135, 70)),
+        "Synthetic rust": ((45, 90), (1, 3), (1, 3), (225, 150, 55), (215, 140, 50)),
+        "Synthetic spot": ((5, 11), (5, 9), (5, 9), (55, 35, 25), (175, 165, 70)),
+    }
+    if kind in marks:
+        count, long, wide, colour, rim = marks[kind]
+        for _ in range(rng.integers(*count)):
+            x, y = middle + rng.uniform(-58, 58), middle + rng.uniform(-32, 32)
+            dx, dy = rng.uniform(*long), rng.uniform(*wide)
+            pen.ellipse((x - dx, y - dy, x + dx, y + dy), tint(*colour), tint(*rim), 2)
+
+    along = np.linspace(0, 1, 32)
+    xs = middle + (along - 0.5) * _SIZE * rng.uniform(0.85, 1.0)
+    half_widths = rng.uniform(42, 58) * np.sin(np.pi * along ** rng.uniform(0.7, 1.0))
+    outline = [
+        *zip(xs, middle - half_widths, strict=True),
+        *zip(xs[::-1], middle + half_widths[::-1], strict=True),
+    ]
+    mask = Image.new("L", leaf.size)
+    ImageDraw.Draw(mask).polygon(outline, 255)
+
+    clods = np.array(tint(125, 105, 85)) + rng.normal(0, 14, (12, 12, 1))
+    soil = Image.fromarray(clods.clip(0, 255).astype(np.uint8)).resize(leaf.size, Image.Resampling.BICUBIC)
+    angle, shift = rng.uniform(0, 360), tuple(rng.integers(-10, 11, 2).tolist())
+    leaf, mask = (layer.rotate(angle, Image.Resampling.BILINEAR, translate=shift) for layer in (leaf, mask))
+    return Image.composite(leaf, soil, mask).filter(ImageFilter.GaussianBlur(0.6))

@@ -1,0 +1,1 @@
+"""A run's result as a page and as a table."""

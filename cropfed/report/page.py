@@ -1,0 +1,63 @@
+"""`report.html`: one file, with no script and nothing to fetch."""
+
+from collections import defaultdict
+from functools import cache
+from typing import TYPE_CHECKING
+
+from cropfed.common.errors import needs_full_install
+from cropfed.common.probes import Usage, total_usage
+from cropfed.common.result import SERVER, Result
+from cropfed.report import text
+
+if TYPE_CHECKING:
+    import jinja2
+
+
+def report_page(result: Result) -> str:
+    template = page_template("report.html")
+    from cropfed.report import figures
+
+    shown = result.federated or result.centralised
+    return template.render(
+        result=result,
+        shown=shown,
+        curves=figures.learning_curves(result),
+        roc=figures.roc_chart(shown),
+        resources=figures.resource_charts(result),
+        totals=_totals(result),
+    )
+
+
+def warm_up_report() -> None:
+    page_template("report.html")
+    from cropfed.report.charts import GREY, Line, line_chart
+
+    line_chart("", "", [Line("", [(0, 1)], GREY)])
+
+
+@cache
+def page_template(name: str) -> "jinja2.Template":
+    try:
+        import jinja2
+    except ModuleNotFoundError as error:
+        raise needs_full_install("Writing a report") from error
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("cropfed.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {
+        each.__name__: each for each in (text.percent, text.span, text.decimal, text.megabytes, text.counted)
+    }
+    return pages.get_template(name)
+
+
+def _totals(result: Result) -> list[tuple[str, Usage]]:
+    by_node = defaultdict(list)
+    for log in result.rounds:
+        for node in log.nodes:
+            by_node["Server" if node.name == SERVER else node.name].append(node)
+    central = [node for log in result.centralised_epochs for node in log.nodes]
+    return [(name, total_usage(parts)) for name, parts in (*by_node.items(), ("Centralised", central))]

@@ -1,0 +1,30 @@
+"""`rounds.csv`: a row for each node in each round, then one for each centralised epoch."""
+
+import csv
+import io
+
+from cropfed.common.probes import Usage
+from cropfed.common.result import Result
+
+_COLUMNS = ("round", "name", "accuracy", "loss", *Usage.model_fields, "dropped")
+
+
+def rounds_csv(result: Result) -> str:
+    out = io.StringIO()
+    writer = csv.DictWriter(out, _COLUMNS)
+    writer.writeheader()
+    for log in (*result.rounds, *result.centralised_epochs):
+        rows = {node.name: node.model_dump() for node in log.nodes}
+        for dropped in log.dropped:
+            rows.setdefault(dropped.name, {"name": dropped.name})["dropped"] = dropped.reason
+        for row in rows.values():
+            cells = row | {"round": log.round, "accuracy": log.accuracy, "loss": log.loss}
+            writer.writerow({column: csv_cell(value) for column, value in cells.items()})
+    return out.getvalue()
+
+
+def csv_cell(value: object) -> object:
+    """A spreadsheet would run a name such as =cmd() as a formula."""
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return round(value, 6) if isinstance(value, float) else value

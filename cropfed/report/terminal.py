@@ -1,0 +1,109 @@
+"""Results as terminal tables."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from cropfed.report.text import counted, decimal, percent, plain, span
+
+if TYPE_CHECKING:
+    from cropfed.common.result import Evaluation, Inspection, Result, Scores, Skipped
+    from cropfed.learning.predictor import Prediction
+
+_MOST_LISTED = 20
+
+
+def print_result(console: Console, result: "Result", out: Path) -> None:
+    models: list[tuple[str, Scores]] = [("Federated", result.federated)] if result.federated else []
+    models.append(("Centralised", result.centralised))
+    models += [(f"{farm.name} alone", farm.alone) for farm in result.farms[:_MOST_LISTED]]
+    rows = [[name, percent(s.accuracy), span(s.interval), decimal(s.macro_f1), decimal(s.auc)] for name, s in models]
+    if (mean := result.comparison) and len(result.farms) > 1:
+        rows.append(["Alone, on average", percent(mean.alone_accuracy), span(mean.alone_interval), "", ""])
+    print_table(console, ["Model", "Accuracy", "95% interval", "Macro F1", "AUC"], rows)
+    split = result.split
+    over = f", over {split.folds} folds" if split.folds else ""
+    _say(
+        console,
+        f"Scored on {split.test_photos:,} held-out photos in {counted(split.test_groups, 'group')}{over}.",
+    )
+    _print_skipped(console, result.photos.skipped)
+    for warning in result.warnings:
+        _say(console, warning, "yellow")
+    _say(console, f"Report: {out / 'report.html'}")
+
+
+def print_inspection(console: Console, found: "Inspection") -> None:
+    photos = found.photos
+    print_table(console, ["Class", "Photos"], [[name, f"{count:,}"] for name, count in photos.per_class.items()])
+    _say(
+        console,
+        f"{counted(photos.used, 'photo')} in {counted(photos.groups, 'group')}. Copies of another photo: "
+        f"{photos.copies:,}, of which identical: {photos.identical:,}.",
+    )
+    _print_skipped(console, photos.skipped)
+    for title, sets in (
+        ("with conflicting labels", photos.conflicts),
+        ("on more than one farm", photos.across_farms),
+    ):
+        _print_list(console, f"Copies {title}: {counted(len(sets), 'group')}", [" = ".join(each) for each in sets])
+
+
+def print_partition(console: Console, farms: dict[str, dict[str, int]], out: Path) -> None:
+    classes = next(iter(farms.values()))
+    rows = [[name, *(f"{count:,}" for count in counts.values())] for name, counts in farms.items()]
+    print_table(console, ["Farm", *classes], rows)
+    _say(console, f"Farm folders: {out}")
+
+
+def print_predictions(console: Console, predictions: Sequence["Prediction"]) -> None:
+    rows = [[each.path, each.label or "", percent(max(each.probabilities.values()))] for each in predictions]
+    print_table(console, ["Photo", "Class", "Probability"], rows)
+
+
+def print_scores(console: Console, scores: "Scores") -> None:
+    rows = [
+        [name, f"{each.photos:,}", percent(each.precision), percent(each.recall), decimal(each.f1)]
+        for name, each in scores.per_class.items()
+    ]
+    print_table(console, ["Class", "Photos", "Precision", "Recall", "F1"], rows)
+    _say(
+        console,
+        f"Accuracy {percent(scores.accuracy)}, macro F1 {decimal(scores.macro_f1)}, "
+        f"loss {decimal(scores.loss)}, AUC {decimal(scores.auc)}.",
+    )
+
+
+def print_left_out(console: Console, found: "Evaluation") -> None:
+    _print_skipped(console, found.skipped)
+    unknown = [f"{name}: {counted(count, 'photo')}" for name, count in found.unknown_classes.items()]
+    _print_list(console, "Left out, as the model does not know these classes", unknown)
+
+
+def print_table(console: Console, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    columns = [
+        Column(plain(heading), justify="right" if place else "left", overflow="fold")
+        for place, heading in enumerate(headings)
+    ]
+    table = Table(*columns, box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*map(plain, row))
+    console.print(table)
+
+
+def _print_skipped(console: Console, skipped: Sequence["Skipped"]) -> None:
+    _print_list(console, f"Skipped {counted(len(skipped), 'file')}", [f"{s.path}: {s.reason}" for s in skipped])
+
+
+def _print_list(console: Console, title: str, lines: Sequence[str]) -> None:
+    if lines:
+        more = [f"and {len(lines) - _MOST_LISTED:,} more, which the JSON lists"] if len(lines) > _MOST_LISTED else []
+        _say(console, "\n  ".join([f"{title}:", *lines[:_MOST_LISTED], *more]), "yellow")
+
+
+def _say(console: Console, text: str, style: str | None = None) -> None:
+    console.print(plain(text), style=style, soft_wrap=True)

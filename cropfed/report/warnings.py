@@ -1,0 +1,51 @@
+"""What a reader must know before trusting a run's figures."""
+
+from collections import defaultdict
+
+from cropfed.common.result import Result, Scores
+from cropfed.report.text import counted, percent
+
+_FEW_GROUPS = 30
+_NEAR_MAJORITY = 0.01
+
+
+def warnings_for(result: Result) -> list[str]:
+    photos, split, found = result.photos, result.split, []
+    if result.synthetic:
+        found.append("The leaves are synthetic: cropfed drew them. These scores say nothing about real crops.")
+    if split.test_photos_with_copy_in_training:
+        found.append(
+            f"{split.test_photos_with_copy_in_training:,} of {split.test_photos:,} test photos have a copy in "
+            "training, so these scores flatter the model. --split grouped gives the honest ones."
+        )
+    for name, scores in (("federated", result.federated), ("centralised", result.centralised)):
+        if scores and (majority := _stuck_at(scores)) is not None:
+            found.append(
+                f"The {name} model does no better than always naming the majority class ({percent(majority)}). "
+                "Check the labels, or train for longer."
+            )
+    missed = defaultdict(list)
+    for log in result.rounds:
+        for dropped in log.dropped:
+            missed[dropped.name, dropped.reason].append(str(log.round))
+    found += [f"{name} was dropped from round {', '.join(rounds)}: {why}." for (name, why), rounds in missed.items()]
+    if untested := [name for name, scores in result.centralised.per_class.items() if not scores.photos]:
+        found.append(f"No held-out photo tests these classes: {', '.join(untested)}.")
+    if split.test_groups < _FEW_GROUPS:
+        found.append(f"The test set has only {counted(split.test_groups, 'group')} of photos, so the scores are rough.")
+    if photos.conflicts:
+        found.append(
+            f"Copies carry different labels in {counted(len(photos.conflicts), 'group')}. See `cropfed inspect`."
+        )
+    if photos.across_farms and result.recipe["partition"] == "folders":
+        found.append(
+            f"Copies lie on more than one farm in {counted(len(photos.across_farms), 'group')}. They stay where "
+            "they are, and are kept out of the test set."
+        )
+    return found
+
+
+def _stuck_at(scores: Scores) -> float | None:
+    counts = [sum(row) for row in scores.confusion]
+    majority = max(counts) / sum(counts)
+    return majority if majority < 1 and scores.accuracy <= majority + _NEAR_MAJORITY * (1 - majority) else None

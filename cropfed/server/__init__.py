@@ -1,0 +1,1 @@
+"""The ServerApp: rounds, checks on replies, checkpoints."""

@@ -1,0 +1,115 @@
+"""The apps behind `flwr run .`: the same simulation, on the engine that Flower has already started."""
+
+import atexit
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from flwr.app import Context, Message, RecordDict
+from flwr.serverapp import Grid, ServerApp
+from rich.console import Console
+
+from cropfed.client.app import app as client_app
+from cropfed.common.errors import CropfedError
+from cropfed.common.files import absolute
+from cropfed.common.handover import Handover
+from cropfed.common.progress import Progress
+from cropfed.common.recipe_file import load_recipe
+from cropfed.photos.synthetic import demo_leaves
+from cropfed.report.terminal import print_result
+from cropfed.server.exchange import wait_for_nodes
+from cropfed.server.job import Job
+from cropfed.server.rounds import START_SECONDS, Federation
+from cropfed.simulations.isolation import private_home
+from cropfed.simulations.simulate import simulate_federation
+
+__all__ = ["client_app", "server_app"]
+
+server_app = ServerApp()
+
+
+def _lend_ray_a_home() -> dict[str, str | None]:
+    """Flower loads this module just before it starts Ray. Returns what to put back afterwards."""
+    if "flwr.simulation.app" not in sys.modules or "ray" in sys.modules:
+        return {}
+    folder = tempfile.mkdtemp(prefix="cropfed-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    lent = private_home(Path(folder))
+    own = {name: os.environ.get(name) for name in lent}
+    os.environ.update(lent)
+    return own
+
+
+_OWN_HOME = _lend_ray_a_home()
+
+
+class _LoggedProgress(Progress):
+    def update(self, task: str, done: int, total: int | None) -> None:
+        if done == total:
+            print(f"{task}: {done} of {total}")
+
+    def note(self, text: str) -> None:
+        print(text)
+
+
+@dataclass
+class _GivenEngine:
+    grid: Grid
+    handover: Handover
+
+    def submit(self, job: Job) -> None:
+        """This thread is the server's, so the job runs when it is waited for."""
+
+    def wait(self, job: Job, meanwhile: Callable[[], None]) -> None:
+        Federation(self.grid, job).run()
+
+
+@server_app.main()
+def simulate(grid: Grid, context: Context) -> None:
+    nodes = _count_nodes(grid)  # A reply also shows that Ray is up.
+    for name, value in _OWN_HOME.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+    @contextmanager
+    def engine_for(farms: int) -> Iterator[_GivenEngine]:
+        if farms != nodes:
+            raise CropfedError(f'There are {farms} farm folders. Add --federation-config "num-supernodes={farms}".')
+        handover = Handover.of(context)
+        handover.folder.mkdir(mode=0o700)
+        try:
+            yield _GivenEngine(grid, handover)
+        finally:
+            shutil.rmtree(handover.folder)
+
+    settings = {key: value for key, value in context.run_config.items() if value != ""}
+    photos, groups = settings.pop("photos", None), settings.pop("groups", None)
+    out = absolute(str(settings.pop("out", f"runs/flwr-{context.run_id}")))
+    overwrite, resume = settings.pop("overwrite") is True, settings.pop("resume") is True
+    result = simulate_federation(
+        absolute(str(photos)) if photos else demo_leaves(),
+        out,
+        load_recipe(str(settings.pop("recipe")), farms=nodes, **settings),
+        engine_for,
+        groups=absolute(str(groups)) if groups else None,
+        overwrite=overwrite,
+        resume=resume,
+        progress=_LoggedProgress(),
+    )
+    print_result(Console(width=100, color_system=None), result, out)
+
+
+def _count_nodes(grid: Grid) -> int:
+    """The server can start before all nodes are registered, so ask one of them."""
+    questions = [Message(RecordDict(), node, "query.size") for node in wait_for_nodes(grid, 1, START_SECONDS)[:1]]
+    for reply in grid.send_and_receive(questions, timeout=START_SECONDS):
+        if reply.has_content():
+            return int(str(reply.content.metric_records["size"]["nodes"]))
+    raise CropfedError("No simulated node answered. `flwr run .` needs a SuperLink in simulation mode.")

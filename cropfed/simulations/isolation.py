@@ -1,0 +1,48 @@
+"""The environment in which Flower and Ray run without reaching outside the machine or the run."""
+
+import os
+import site
+import sys
+import sysconfig
+from pathlib import Path
+
+from cropfed.common import environment
+from cropfed.common.files import cache_root
+
+
+def private_home(folder: Path) -> dict[str, str]:
+    """Ray asks cloud metadata servers where it is unless it finds this file in its home. No setting stops it."""
+    home = folder / "home"
+    home.mkdir(exist_ok=True)
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {
+        "HOME": str(home),
+        "USERPROFILE": str(home),
+        # These would otherwise move with the home.
+        "CROPFED_CACHE": str(cache_root()),
+        "PYTHONUSERBASE": site.getuserbase(),
+    }
+
+
+def flower_environment(folder: Path, threads: int) -> dict[str, str]:
+    """For a Flower of its own whose files all lie in `folder`, with `threads` cores for each worker."""
+    scripts = [
+        sysconfig.get_path("scripts"),
+        sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")),
+    ]
+    held_back = Path(environment.__file__).with_name("held_back")
+    kept = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    return {
+        **kept,
+        **environment.OFFLINE,
+        **private_home(folder),
+        "PATH": os.pathsep.join([*scripts, str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(held_back), os.environ.get("PYTHONPATH")])),
+        "PYTHONUNBUFFERED": "1",
+        "FLWR_HOME": str(folder / "flwr"),
+        "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.1",
+        "RAY_ADDRESS": "local",
+        "RAY_TMPDIR": str(folder),
+        "OMP_NUM_THREADS": str(threads),
+        "TF_NUM_INTRAOP_THREADS": str(threads),
+    }

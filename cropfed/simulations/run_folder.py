@@ -1,0 +1,88 @@
+"""A run's folder: who may write in it, and what goes there."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from cropfed.common.arrays import Arrays
+from cropfed.common.errors import CropfedError
+from cropfed.common.files import write_atomically
+from cropfed.common.recipe import Recipe
+from cropfed.common.recipe_file import recipe_as_yaml
+from cropfed.common.result import Result
+from cropfed.models.saved import save_model
+from cropfed.report.page import report_page
+from cropfed.report.rounds_csv import rounds_csv
+
+_LOCK = ".lock"
+_OWN_FILES = ("result.json", "report.html", "rounds.csv", "recipe.yaml")
+_OWN_FOLDERS = ("model", "checkpoint")
+_SIGNATURE = "# The settings of this cropfed run. Pass this file to --recipe to repeat it.\n"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoint"
+
+    @property
+    def recipe_file(self) -> Path:
+        return self.path / "recipe.yaml"
+
+    def holds_a_run(self) -> bool:
+        return self.recipe_file.is_file() and self.recipe_file.read_bytes().startswith(_SIGNATURE.encode())
+
+    def begin(self, recipe: Recipe, *, resuming: bool = False) -> None:
+        """Clear away an earlier run. Call it late, so that a mistyped command costs nothing."""
+        if not resuming:
+            for name in _OWN_FILES[:-1]:
+                (self.path / name).unlink(missing_ok=True)
+            for name in _OWN_FOLDERS:
+                shutil.rmtree(self.path / name, ignore_errors=True)
+        write_atomically(self.recipe_file, _SIGNATURE + recipe_as_yaml(recipe))
+
+    def finish(self, result: Result, recipe: Recipe, trunk: bytes, head: Arrays) -> None:
+        """The result goes last: a folder that has one is a finished run."""
+        save_model(self.path / "model", recipe, result.classes, trunk, head, synthetic=result.synthetic)
+        write_atomically(self.path / "rounds.csv", rounds_csv(result))
+        write_atomically(self.path / "report.html", report_page(result))
+        write_atomically(self.path / "result.json", result.model_dump_json(indent=1))
+
+
+@contextmanager
+def claim(path: Path, *, overwrite: bool = False, resume: bool = False) -> Iterator[RunFolder]:
+    """Hold the folder against other runs. One that is still empty at the end is removed again."""
+    if overwrite and resume:
+        raise CropfedError("--overwrite and --resume contradict each other. Give one of them.")
+    if path.exists() and not path.is_dir():
+        raise CropfedError(f"{path} is a file. Give a new folder for --out.")
+    made = not path.exists()
+    path.mkdir(parents=True, exist_ok=True)
+    run, lock = RunFolder(path), FileLock(path / _LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise CropfedError(f"Another run is writing to {path}. Wait for it, or choose another --out.") from None
+    try:
+        if run.holds_a_run() and not (overwrite or resume):
+            raise CropfedError(
+                f"{path} holds an earlier run. Choose another --out, or add --overwrite to replace it"
+                + (" or --resume to carry it on." if run.checkpoints.exists() else ".")
+            )
+        if not run.holds_a_run() and (taken := [n for n in _OWN_FILES + _OWN_FOLDERS if (path / n).exists()]):
+            raise CropfedError(f"{path} is not a cropfed run, and its {taken[0]} would be lost. Choose another --out.")
+        yield run
+    finally:
+        with suppress(OSError):
+            (path / _LOCK).unlink()
+        lock.release()
+        if made:
+            with suppress(OSError):
+                path.rmdir()

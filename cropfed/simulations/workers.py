@@ -1,0 +1,36 @@
+"""How many Ray workers a simulation gets, and each one's share of the cores and GPUs."""
+
+import math
+from dataclasses import dataclass
+
+from cropfed.common.environment import usable_cores
+from cropfed.common.errors import CropfedError
+from cropfed.common.gpus import visible_gpus
+
+_MOST_BY_DEFAULT = 4
+
+
+@dataclass(frozen=True)
+class Workers:
+    count: int
+    threads: int
+    gpu_share: float
+    gpus: int
+
+    def federation_config(self, farms: int) -> str:
+        # Ray's CPUs are only slots: one for each worker, so that it starts no spare ones.
+        return (
+            f"num-supernodes={farms} client-resources-num-cpus=1 init-args-num-cpus={self.count} "
+            f"client-resources-num-gpus={self.gpu_share} init-args-num-gpus={self.gpus}"
+        )
+
+
+def plan_workers(farms: int, wanted: int | None = None) -> Workers:
+    """Work on cached features is brief, so by default a worker is not worth its start for every core."""
+    if wanted is not None and wanted < 1:
+        raise CropfedError(f"bad value {wanted} for 'workers'. It must be 1 or more.")
+    cores, gpus = usable_cores(), len(visible_gpus())
+    count = min(farms, wanted or max(1, gpus, min(cores // 2, _MOST_BY_DEFAULT)))
+    # A worker's share cannot span two GPUs, and rounding up would leave one worker without a place.
+    share = math.floor(1000 / math.ceil(count / gpus)) / 1000 if gpus else 0.0
+    return Workers(count, max(1, cores // count), share, gpus)
