@@ -11,6 +11,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.fft import dctn
 from scipy.ndimage import uniform_filter
+from threadpoolctl import threadpool_limits
 
 from cropfed.common.arrays import Array
 from cropfed.common.recipe import Preparation
@@ -34,6 +35,7 @@ _PEAK_FLOOR, _PEAK_RATIO = 12.0, 8.0  # The largest difference, against the uppe
 _PLAIN_PEAK = 40.0
 
 
+@threadpool_limits.wrap(1)  # The products are small, and waiting BLAS threads would starve other work.
 def find_copies(thumbnails: Array) -> Array:
     """A group number for each of THUMBNAILS's rows. The same rows always give the same groups."""
     count = len(thumbnails)

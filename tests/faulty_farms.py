@@ -1,0 +1,48 @@
+"""The real ClientApp, with faults that tests choose through the recipe's seed."""
+
+import time
+
+import numpy as np
+from flwr.app import Message, RecordDict
+from flwr.clientapp import ClientApp
+
+from cropfed.client.app import respond
+from cropfed.common.messages import HELLO, SCORE, Instruction, Reply, decode, encode
+
+NAN, SHAPE, COUNT, CRASH, GARBAGE, SLOW, MOST_CRASH, CRASH_IN_ROUND_3, SCALED = range(1000, 1009)
+
+app = ClientApp()
+
+
+@app.query()
+@app.train()
+@app.evaluate()
+def misbehave(message, context):
+    instruction, state = decode(Instruction, message.content)
+    fault, place = instruction.recipe.seed, context.node_config["partition-id"]
+    if fault == MOST_CRASH and place > 0 and instruction.step != HELLO:
+        raise RuntimeError("the disk is on fire")
+    # The test resumes with another quorum, which lifts this fault.
+    if fault == CRASH_IN_ROUND_3 and instruction.round == 3 and not instruction.recipe.quorum:
+        raise RuntimeError("power cut")
+    honest = respond(message, context)
+    if place != 1 or instruction.step in (HELLO, SCORE) or honest.has_error():
+        return honest
+    reply, arrays = decode(Reply, honest.content)
+    first = next(iter(arrays))
+    if fault == NAN:
+        arrays[first] = arrays[first] * np.nan
+    elif fault == SHAPE:
+        arrays[first] = np.ones(1)
+    elif fault == COUNT:
+        reply = reply.model_copy(update={"count": 10**12})
+    elif fault == CRASH:
+        raise RuntimeError("the disk is on fire")
+    elif fault == GARBAGE:
+        return Message(RecordDict(), reply_to=message)
+    elif fault == SLOW:
+        time.sleep(instruction.recipe.round_timeout + 1)
+    elif fault == SCALED and instruction.step == "train":
+        rng = np.random.default_rng(instruction.round)
+        arrays = {name: 100 * rng.standard_normal(state[name].shape, np.float32) for name in arrays}
+    return Message(encode(reply, arrays), reply_to=message)

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.linear_model import Ridge
+
+from cropfed.common.arrays import shapes_of
+from cropfed.common.recipe import Recipe
+from cropfed.learning.dense_head import DenseHead
+from cropfed.learning.exact import Exact
+from cropfed.learning.examples import Examples
+from cropfed.learning.method import WeightedMean
+from cropfed.models.head import layer_names, standardise
+from cropfed.models.networks import build_head
+
+WIDTH, CLASSES = 12, 3
+
+
+def blobs(seed, count=150):
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(CLASSES, size=count)
+    features = 5 + rng.normal(size=(count, WIDTH)) + 4 * np.eye(WIDTH)[labels]
+    features[:, -1] = 0  # Real trunks have dead channels.
+    return Examples(features.astype(np.float32), labels)
+
+
+def test_exact_is_scikit_learns_ridge():
+    examples = blobs(0)
+    [head] = Exact(Recipe(ridge=0.1), CLASSES, WIDTH).fit(examples)
+    ridge = Ridge(alpha=0.1 * len(examples)).fit(standardise(head, examples.inputs), np.eye(CLASSES)[examples.labels])
+    assert head["kernel_0"] / 8 == pytest.approx(ridge.coef_.T, abs=1e-5)
+    assert head["bias_0"] / 8 == pytest.approx(ridge.intercept_, abs=1e-5)
+
+
+@given(st.integers(0, 1000), st.sets(st.integers(1, 149), max_size=30))
+def test_any_partition_gives_the_centralised_model(seed, cuts):
+    examples, method, mean = blobs(seed), Exact(Recipe(), CLASSES, WIDTH), WeightedMean()
+    for own in np.split(np.argsort(examples.labels), sorted(cuts)):
+        reply = method.contribute("moments", {}, Examples(examples.inputs[own], examples.labels[own]), ())
+        assert shapes_of(reply) == method.reply_shapes("moments", {})
+        assert method.implausible("moments", reply) is None
+        mean.add(reply, len(own))
+    [centralised] = method.fit(examples)
+    for name, array in method.combine("moments", {}, mean.result()).items():
+        assert array == pytest.approx(centralised[name], abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["x", "xx", "xy", "y"])
+def test_moments_that_no_photos_could_give_are_noticed(name):
+    method = Exact(Recipe(), CLASSES, WIDTH)
+    reply = method.contribute("moments", {}, blobs(0), ())
+    assert method.implausible("moments", reply | {name: reply[name] / 2})
+
+
+def test_the_head_learns_and_numpy_runs_it_as_keras_does():
+    recipe, held_out = Recipe(method="head", rounds=8), blobs(1)
+    method = DenseHead(recipe, CLASSES, WIDTH)
+    *_, state = method.fit(blobs(0))
+    probabilities = method.probabilities(state, held_out)
+    assert (probabilities.argmax(axis=1) == held_out.labels).mean() > 0.9
+    network = build_head(recipe, WIDTH, CLASSES)
+    network.set_weights([state[name] for name in layer_names(3)])
+    odds = np.exp(network(standardise(state, held_out.inputs)).numpy())
+    assert probabilities == pytest.approx(odds / odds.sum(axis=1, keepdims=True), abs=1e-5)
+
+
+def test_a_worker_keeps_nothing_of_the_farm_before():
+    method = DenseHead(Recipe(method="head", dropout=0.3), CLASSES, WIDTH)
+    state = method.combine("scale", method.start(), method.contribute("scale", {}, blobs(0), ()))
+    first, other, again = (method.contribute("train", state, blobs(seed), [seed]) for seed in (0, 1, 0))
+    assert all((first[name] == again[name]).all() for name in first)
+    assert (first["kernel_0"] != other["kernel_0"]).any()

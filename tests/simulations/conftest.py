@@ -1,0 +1,31 @@
+from contextlib import ExitStack, nullcontext
+
+import pytest
+
+from cropfed.common.progress import SILENT
+from cropfed.common.recipe_file import load_recipe
+from cropfed.simulations import engine
+from cropfed.simulations.simulate import simulate_federation
+from cropfed.simulations.workers import plan_workers
+from tests.helpers import CHECKOUT
+
+
+@pytest.fixture(scope="module")
+def federate():
+    """Simulations that share one real Flower for each number of farms, with tests/faulty_farms.py as the farms."""
+    engines = {}
+
+    def engine_for(farms):
+        if farms not in engines:
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(engine, "CLIENT_APP", "tests.faulty_farms:app")
+                patch.setenv("PYTHONPATH", str(CHECKOUT))
+                engines[farms] = running.enter_context(engine.OwnEngine(farms, plan_workers(farms, 2)))
+        return nullcontext(engines[farms])
+
+    def simulate(photos, out, recipe="default", *, resume=False, **settings):
+        options = {"groups": None, "overwrite": False, "resume": resume, "progress": SILENT}
+        return simulate_federation(photos, out, load_recipe(recipe, **settings), engine_for, **options)
+
+    with ExitStack() as running:
+        yield simulate
