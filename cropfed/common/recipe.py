@@ -23,7 +23,7 @@ class Recipe(Preparation):
     weights: str | None = None
     features: Literal["stages", "last"] = "stages"
 
-    ridge: float = Field(0.03, gt=0, le=1e6)
+    ridge: float = Field(0.01, gt=0, le=1e6)
 
     hidden: tuple[Annotated[int, Field(ge=1, le=8192)], ...] = Field((256, 128), max_length=8)
     dropout: float = Field(0.0, ge=0, lt=1)

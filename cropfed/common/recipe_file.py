@@ -79,7 +79,7 @@ class _TextLoader(yaml.BaseLoader):
     """Leaves scalars as text for `Recipe` to type: YAML's own guesses read 010 as 8 and 1e-3 as a word."""
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):  # type: ignore[no-untyped-call]
+        if self.check_event(yaml.AliasEvent):
             raise yaml.YAMLError("aliases (*name) are not allowed; write the value out")
         return super().compose_node(parent, index)
 

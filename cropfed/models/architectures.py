@@ -53,7 +53,7 @@ ARCHITECTURES = {
         smallest=32,
         scaling=SIGNED,
         width=1280,
-        stages={f"block_{n}_expand_relu": w for n, w in ((1, 96), (3, 144), (6, 192), (10, 384), (13, 576))},
+        stages={f"block_{n}_expand_relu": w for n, w in ((1, 96), (3, 144), (6, 192), (7, 384), (10, 384))},
         timm=TimmWeights(
             "timm/mobilenetv2_100.ra_in1k",
             "5afa12513b048c79b9147a5d210e9bdc50035481",

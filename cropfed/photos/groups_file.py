@@ -50,7 +50,7 @@ def match_groups(rows: Sequence[Row], photos: Sequence[Labelled], source: Path) 
     by_name = defaultdict(list)
     for index, photo in enumerate(photos):
         by_name[name_key(photo.path.name)].append(index)
-    groups, unmatched = defaultdict(list), []
+    groups, unmatched = defaultdict[str, list[int]](list), []
     for row in rows:
         candidates = by_name.get(name_key(row.parts[-1]), []) if row.parts else []
         fits = {index: _fit(row.parts, photos[index]) for index in candidates}

@@ -52,8 +52,8 @@ def draw_leaf(kind: str, rng: np.random.Generator) -> Image.Image:
     pen, middle = ImageDraw.Draw(leaf), _SIZE / 2
     vein = tint(110, 165, 85)
     pen.line([(0, middle), (_SIZE, middle)], vein, 2)
-    for x in range(int(rng.integers(16)), _SIZE, 22):
-        pen.line([(x + 36, middle - 60), (x, middle), (x + 36, middle + 60)], vein, 1)
+    for fork in range(int(rng.integers(16)), _SIZE, 22):
+        pen.line([(fork + 36, middle - 60), (fork, middle), (fork + 36, middle + 60)], vein, 1)
 
     # How many marks, their half length and half width, their colour and their rim's.
     marks = {

@@ -25,7 +25,7 @@ def learning_curves(result: Result) -> list[Chart]:
             if points:
                 central = name == CENTRALISED
                 lines.append(Line(name.capitalize(), points, GREY if central else PALETTE[0], dashed=central))
-        if lines:
+        if any(len(line.points) > 1 for line in lines):
             charts.append(line_chart(title, _x_label(result), lines, from_zero=key == "loss"))
     return charts
 

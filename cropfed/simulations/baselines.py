@@ -56,7 +56,7 @@ def compare_farms(
         name: (study.score(probabilities, test), study.right(probabilities, test))
         for name, probabilities in (("federated", federated), ("centralised", centralised))
     }
-    farms, right_alone = [], np.zeros(len(test))
+    farms, right_alone = list[FarmResult](), np.zeros(len(test))
     for share in shares:
         progress.update("Each farm alone", len(farms), len(shares))
         state = _finite(deque(study.method.fit(study.examples(share.train)), maxlen=1)[0])

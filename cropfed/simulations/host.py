@@ -46,6 +46,13 @@ def _alive(process: psutil.Process) -> bool:
         return False
 
 
+def _is_engine(process: psutil.Process) -> bool:
+    try:
+        return process.name().startswith("flwr-simulation")
+    except psutil.Error:
+        return False
+
+
 def _start_flower(arguments: list[str], released: threading.Event) -> list[subprocess.Popen[bytes]]:
     with socket.create_server((_LOOPBACK, 0)) as free:
         port = free.getsockname()[1]
@@ -72,10 +79,15 @@ def _main(folder: str, *arguments: str) -> None:
     threading.Thread(target=wait_for_parent, daemon=True).start()
     me = psutil.Process()
     known: set[psutil.Process] = set()  # Remembered, as a crash in the middle of the tree orphans those below.
+    engines: set[psutil.Process] = set()  # Watched, as the SuperLink takes a minute to notice their death.
     try:
         running = _start_flower(list(arguments), released)
         while running and all(process.poll() is None for process in running) and not released.wait(0.5):
             known.update(me.children(recursive=True))
+            engines = engines or set(filter(_is_engine, known))
+            if not all(map(_alive, engines)):
+                released.wait(2)  # Its last words are still on their way to the log.
+                break
     finally:
         end_descendants(me, known)
         if released.is_set():

@@ -42,6 +42,8 @@ def flower_environment(folder: Path, threads: int) -> dict[str, str]:
         "FLWR_HOME": str(folder / "flwr"),
         "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.1",
         "RAY_ADDRESS": "local",
+        # Ray would keep each reply for a second after it is used, which adds up over many farms.
+        "RAY_free_objects_period_milliseconds": "0",
         "RAY_TMPDIR": str(folder),
         "OMP_NUM_THREADS": str(threads),
         "TF_NUM_INTRAOP_THREADS": str(threads),

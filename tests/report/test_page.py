@@ -54,6 +54,8 @@ def test_the_report_leads_with_the_answer_and_fits(browser, run, width):
     ]
     assert [page.locator(f"#{part} img").count() for part in ("curves", "roc")] == [2, 1]
     assert page.locator("#resources img").count() >= 4
+    clipped = "all => all.filter(table => table.scrollWidth > table.clientWidth).length"
+    assert page.locator(".scroll").evaluate_all(clipped) <= (width < 400)  # On a phone, only the table of costs.
     assert "synthetic" in page.locator(".warning").first.inner_text()
 
 
