@@ -1,9 +1,20 @@
 """Farms train one crop-disease classifier together, and no photo leaves its farm."""
 
-from cropfed.api import demo, evaluate, inspect, load, partition, predict, simulate, train
+from cropfed.api import compare, demo, evaluate, inspect, load, partition, predict, simulate, train
 from cropfed.common import environment
 from cropfed.common.errors import CropfedError
 
-__all__ = ["CropfedError", "demo", "evaluate", "inspect", "load", "partition", "predict", "simulate", "train"]
+__all__ = [
+    "CropfedError",
+    "compare",
+    "demo",
+    "evaluate",
+    "inspect",
+    "load",
+    "partition",
+    "predict",
+    "simulate",
+    "train",
+]
 
 environment.apply()

@@ -1,6 +1,7 @@
 """The verbs of the command line, for Python. Each imports what it needs only when it is called."""
 
 import itertools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from cropfed.common.recipe import Recipe
     from cropfed.common.result import Evaluation, Inspection, Result
     from cropfed.learning.predictor import Model, Prediction
+    from cropfed.report.grid import Grid
 
 
 def simulate(
@@ -35,7 +37,7 @@ def simulate(
         absolute(photos),
         absolute(out),
         _resolve(recipe, settings, progress),
-        lambda farms: OwnEngine(farms, plan_workers(farms, workers)),
+        lambda resolved: OwnEngine(resolved.farms, plan_workers(resolved, workers)),
         groups=absolute(groups) if groups else None,
         overwrite=overwrite,
         resume=resume,
@@ -75,6 +77,40 @@ def train(
         _resolve(recipe, settings, progress),
         folds=folds,
         groups=absolute(groups) if groups else None,
+        overwrite=overwrite,
+        progress=progress,
+    )
+
+
+def compare(
+    photos: StrPath,
+    out: StrPath,
+    *,
+    models: str | Sequence[str] = (),
+    partitions: str | Sequence[str] = (),
+    splits: str | Sequence[str] = (),
+    seeds: str | Sequence[int] = (),
+    recipe: "StrPath | Recipe" = "default",
+    groups: StrPath | None = None,
+    workers: int | None = None,
+    overwrite: bool = False,
+    progress: Progress = SILENT,
+    **settings: Any,
+) -> "Grid":
+    """Run every combination, or those that `out` still lacks. An axis is a list, or text with commas."""
+    from cropfed.simulations.compare import Axes, compare_runs
+
+    def listed(axis: str | Sequence[Any]) -> Sequence[Any]:
+        return axis.lower().replace(",", " ").split() if isinstance(axis, str) else axis
+
+    return compare_runs(
+        absolute(photos),
+        absolute(out),
+        recipe,
+        Axes(*map(listed, (models, partitions, splits, seeds))),
+        settings,
+        groups=absolute(groups) if groups else None,
+        workers=workers,
         overwrite=overwrite,
         progress=progress,
     )
@@ -127,17 +163,6 @@ def evaluate(run: StrPath, photos: StrPath, *, progress: Progress = SILENT) -> "
 
 
 def _resolve(source: "StrPath | Recipe", settings: dict[str, Any], progress: Progress) -> "Recipe":
-    from cropfed.common.recipe_file import load_recipe
-    from cropfed.models.architectures import architecture_of
+    from cropfed.simulations.settings import resolve
 
-    recipe = load_recipe(source, **settings)
-    try:
-        architecture_of(recipe)
-    except CropfedError as error:
-        from_file = isinstance(source, str | Path) and not any(settings.get(key) for key in ("model", "size"))
-        raise CropfedError(f"{source if from_file else 'options'}: {error}") from None
-    if recipe.method == "exact" and max(settings.get("rounds") or 1, settings.get("epochs") or 1) > 1:
-        progress.note("Method exact is solved in one round, so rounds and epochs have no effect on it.")
-    if settings.get("alpha") is not None and recipe.partition != "dirichlet":
-        progress.note("alpha has an effect only with --partition dirichlet.")
-    return recipe
+    return resolve(source, settings, progress)

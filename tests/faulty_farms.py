@@ -42,7 +42,7 @@ def misbehave(message, context):
         return Message(RecordDict(), reply_to=message)
     elif fault == SLOW:
         time.sleep(instruction.recipe.round_timeout + 1)
-    elif fault == SCALED and instruction.step == "train":
+    elif instruction.recipe.round_timeout == SCALED and instruction.step == "train":
         rng = np.random.default_rng(instruction.round)
         arrays = {name: 100 * rng.standard_normal(state[name].shape, np.float32) for name in arrays}
     return Message(encode(reply, arrays), reply_to=message)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from cropfed.learning.examples import Examples
 from cropfed.photos.collection import Collection
 from cropfed.photos.layout import Labelled
 from cropfed.photos.synthetic import CLASSES, draw_leaf
@@ -59,3 +60,11 @@ def collection(labels, groups, farms=None, sides=None):
         groups=np.array(groups),
         skipped={},
     )
+
+
+def two_colours(size, count=32, seed=0):
+    """A task that any network can learn: noisy green pictures against noisy brown ones."""
+    labels = np.arange(count) % 2
+    noise = np.random.default_rng(seed).normal(0, 20, (count, size, size, 3))
+    pixels = np.array([(50, 170, 60), (170, 90, 40)])[labels, None, None] + noise
+    return Examples(pixels.clip(0, 255).astype(np.uint8), labels, np.arange(count))

@@ -38,7 +38,7 @@ def about(
 
 
 @app.command()
-@o.with_settings(*o.DEALING, *o.TRAINING)
+@o.with_settings(*o.FEDERATING, *o.TRAINING)
 def demo(
     out: Annotated[Path | None, typer.Option(help="The folder to write. Default: a new one in runs/.")] = None,
     recipe: o.RecipeName = "rice-paper",
@@ -79,7 +79,7 @@ def partition(photos: o.Photos, out: o.Out, groups: o.Groups = None, **settings:
 
 
 @app.command()
-@o.with_settings(*o.DEALING, *o.TRAINING)
+@o.with_settings(*o.FEDERATING, *o.TRAINING)
 def simulate(
     photos: o.Photos,
     out: o.Out,
@@ -130,6 +130,39 @@ def train(
             **settings,
         )
     terminal.print_result(Console(), result, out)
+
+
+@app.command()
+@o.with_settings(*o.FEDERATING, *o.TRAINING)
+def compare(
+    photos: o.Photos,
+    out: o.Out,
+    models: Annotated[str, typer.Option(metavar="A,B", help="Networks.")] = "",
+    partitions: Annotated[str, typer.Option(metavar="A,B", help="Of iid, dirichlet, folders and centralised.")] = "",
+    splits: Annotated[str, typer.Option(metavar="A,B", help="Of grouped and random.")] = "",
+    seeds: Annotated[str, typer.Option(metavar="0,1,2", help="The table shows their mean.")] = "",
+    recipe: o.RecipeName = "default",
+    groups: o.Groups = None,
+    workers: o.Workers = None,
+    overwrite: o.Overwrite = False,
+    **settings: Any,
+) -> None:
+    """Run a grid of settings into one table. Run it again to carry on."""
+    axes = {"models": models, "partitions": partitions, "splits": splits, "seeds": seeds}
+    with Bars() as bars:
+        grid = api.compare(
+            photos,
+            out,
+            recipe=recipe,
+            groups=groups,
+            workers=workers,
+            overwrite=overwrite,
+            progress=bars,
+            **axes | settings,
+        )
+    terminal.print_grid(Console(), grid, out)
+    if failed := [f"\n  {cell.run}: {cell.error}" for cell in grid.cells if cell.error]:
+        raise CropfedError(f"{len(failed)} of {len(grid.cells)} runs failed:{''.join(failed)}")
 
 
 @app.command()

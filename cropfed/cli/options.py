@@ -23,19 +23,24 @@ _SETTINGS: dict[str, tuple[Any, ...]] = {
     "farms": (int, "How many farms. Default: 4."),
     "partition": (str, "How photos are dealt: iid, dirichlet, or folders for FARM/CLASS/photo."),
     "alpha": (float, "Dirichlet's α; smaller is more skewed. Default: 0.5."),
+    "fraction": (float, "The share of farms that trains in each round."),
+    "baselines": (bool, "Also train the centralised model and each farm alone."),
     "model": (str, "The network, such as mobilenetv2 or efficientnetb3."),
     "weights": (Path, "A local weights file, in place of the download."),
-    "method": (str, "exact or head."),
+    "method": (str, "exact, head or full."),
     "size": (int, "Photos are resized to this many pixels a side."),
     "colour": (bool, "Colour or grey photos.", "--colour/--gray"),
     "rounds": (int, "Federated rounds."),
     "epochs": (int, "Local epochs in each round."),
-    "strategy": (str, "How the server combines replies: fedavg."),
+    "strategy": (str, "How the server combines replies: fedavg, fedprox, fedadam or median."),
+    "epsilon": (float, "Train with DP-SGD, with this ε for the whole run."),
     "seed": (int, "Seeds the split, the dealing and the training."),
     "split": (str, "grouped keeps copies on one side; random does as the papers do."),
+    "set": (list[str], "Any other recipe key, as KEY=VALUE. May be repeated."),
 }
 DEALING = ("farms", "partition", "alpha")
-TRAINING = tuple(key for key in _SETTINGS if key not in DEALING)
+FEDERATING = (*DEALING, "fraction", "baselines")
+TRAINING = tuple(key for key in _SETTINGS if key not in FEDERATING)
 
 Command = Callable[..., None]
 
@@ -50,8 +55,21 @@ def with_settings(*keys: str) -> Callable[[Command], Command]:
             kind, text, *flag = _SETTINGS[key]
             option = typer.Option(None, *flag, help=text, rich_help_panel="Recipe overrides", show_default=False)
             added.append(inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=option, annotation=kind | None))
-        wrapper = functools.wraps(command)(lambda **given: command(**given))
+        wrapper = functools.wraps(command)(lambda **given: command(**_with_pairs(given, own)))
         wrapper.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
         return wrapper
 
     return add
+
+
+def _with_pairs(given: dict[str, Any], own: list[inspect.Parameter]) -> dict[str, Any]:
+    for pair in given.pop("set", None) or ():
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not equals or key in ("progress", *(parameter.name for parameter in own)):
+            raise typer.BadParameter(f"'{pair}' is not a recipe's KEY=VALUE.", param_hint="--set")
+        outer, _, inner = key.partition(".")
+        if inner:
+            given[outer] = {**(given.get(outer) or {}), inner: value}
+        else:
+            given[key] = value.strip("[]").replace(",", " ").split() if key == "hidden" else value
+    return given

@@ -36,3 +36,12 @@ def read_gpus() -> tuple[float, float] | None:
         return percent, sum(pynvml.nvmlDeviceGetMemoryInfo(gpu).used for gpu in gpus) / 1e6
     except pynvml.NVMLError:
         return None
+
+
+def smallest_gpu_bytes() -> float | None:
+    """The free memory of the fullest visible GPU, or None if there is nothing to read."""
+    try:
+        free = [pynvml.nvmlDeviceGetMemoryInfo(gpu).free for gpu in visible_gpus()]
+    except pynvml.NVMLError:
+        return None
+    return float(min(free)) if free else None

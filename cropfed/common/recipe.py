@@ -1,8 +1,8 @@
 """The settings of a run: frozen, typed, and checked once."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from cropfed.common.limits import MAX_FARMS
 from cropfed.common.record import Record
@@ -13,12 +13,28 @@ class Preparation(Record):
 
     size: int = Field(128, ge=16, le=1024)
     colour: bool = True
+    auto_crop: bool = False
+    contrast_stretch: bool = False
+    sharpen: bool = False
+
+
+class Augmentation(Record):
+    """The largest random change of each kind, for training photos only. Angles are degrees, the rest shares."""
+
+    flip: bool = False
+    rotation: float = Field(0.0, ge=0, le=180)
+    shear: float = Field(0.0, ge=0, le=60)
+    shift: float = Field(0.0, ge=0, le=0.5)
+    scale: float = Field(0.0, ge=0, le=0.5)
+    crop: float = Field(0.0, ge=0, le=0.4)
+    pad: float = Field(0.0, ge=0, le=0.5)
+    colour: float = Field(0.0, ge=0, le=0.9)
 
 
 class Recipe(Preparation):
     """The defaults here are the recipe `default`. docs/recipes.md describes each key."""
 
-    method: Literal["exact", "head"] = "exact"
+    method: Literal["exact", "head", "full"] = "exact"
     model: str = "mobilenetv2"
     weights: str | None = None
     features: Literal["stages", "last"] = "stages"
@@ -27,21 +43,41 @@ class Recipe(Preparation):
 
     hidden: tuple[Annotated[int, Field(ge=1, le=8192)], ...] = Field((256, 128), max_length=8)
     dropout: float = Field(0.0, ge=0, lt=1)
+
+    pretrained: bool = True
+    unfreeze: float = Field(0.25, ge=0, le=1)
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    augment: Augmentation = Augmentation()
+
     optimiser: Literal["adam", "sgd"] = "adam"
-    learning_rate: float = Field(1e-3, gt=0)
+    learning_rate: float | None = Field(None, gt=0)
     momentum: float = Field(0.0, ge=0, lt=1)
+    decay: float = Field(0.0, ge=0)
     batch_size: int = Field(32, ge=1, le=65536)
+    oversample: bool = False
     rounds: int = Field(10, ge=1, le=10_000)
     epochs: int = Field(1, ge=1, le=10_000)
-    strategy: Literal["fedavg"] = "fedavg"
+    patience: int | None = Field(10, ge=1)
+
+    strategy: Literal["fedavg", "fedprox", "fedadam", "median"] = "fedavg"
+    fraction: float = Field(1.0, gt=0, le=1)
+    proximal_mu: float = Field(0.01, ge=0)
+    server_learning_rate: float = Field(0.01, gt=0)
+
+    epsilon: float | None = Field(None, ge=0.01, le=1000)
+    noise_multiplier: float = Field(0.0, ge=0, le=1e4)
+    delta: float = Field(1e-5, ge=1e-12, le=0.01)
+    clip: float = Field(1.0, gt=0)
 
     split: Literal["grouped", "random"] = "grouped"
     test_share: float = Field(0.2, gt=0, lt=1)
+    val_share: float | None = Field(None, ge=0, lt=1)
     farms: int = Field(4, ge=1, le=MAX_FARMS)
     partition: Literal["iid", "dirichlet", "folders"] = "iid"
     alpha: float = Field(0.5, ge=1e-3, le=1e6)
     seed: int = Field(0, ge=0, lt=2**31)
 
+    baselines: bool = True
     quorum: int | None = Field(None, ge=1)
     round_timeout: float = Field(3600.0, gt=0)
 
@@ -54,9 +90,29 @@ class Recipe(Preparation):
             return None
         return value if info.field_name == "weights" else value.strip().lower()
 
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.epsilon and self.noise_multiplier:
+            raise ValueError("give epsilon or noise_multiplier, not both: each follows from the other")
+        if self.test_share + (self.val_share or 0) >= 1:
+            raise ValueError("test_share and val_share leave nothing to train on")
+        if self.method == "exact" and self.needs_rounds:
+            raise ValueError("method exact has no privacy noise, strategy or fraction; use method head or full")
+        if not self.pretrained and (self.method != "full" or self.weights):
+            raise ValueError("pretrained: false needs method full and no weights file")
+        return self
+
     @property
     def preparation(self) -> Preparation:
         return Preparation(**{key: getattr(self, key) for key in Preparation.model_fields})
+
+    @property
+    def private(self) -> bool:
+        return bool(self.epsilon or self.noise_multiplier)
+
+    @property
+    def needs_rounds(self) -> bool:
+        return self.private or self.strategy != "fedavg" or self.fraction < 1
 
     @property
     def total_rounds(self) -> int:
@@ -66,3 +122,11 @@ class Recipe(Preparation):
     def total_epochs(self) -> int:
         """The passes over its photos that a farm makes in a whole run, and so a baseline too."""
         return 1 if self.method == "exact" else self.rounds * self.epochs
+
+    @property
+    def validation_share(self) -> float:
+        if self.method == "exact":
+            return 0.0
+        if self.val_share is None:
+            return min(0.1, (1 - self.test_share) / 2) if self.method == "full" and not self.private else 0.0
+        return self.val_share

@@ -11,29 +11,41 @@ from pydantic import ValidationError
 from cropfed.common.errors import CropfedError
 from cropfed.common.files import StrPath, absolute
 from cropfed.common.limits import MAX_RECIPE_BYTES
-from cropfed.common.recipe import Recipe
+from cropfed.common.recipe import Augmentation, Recipe
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.yaml"))}
 _OPTIONS = "options"
+_KEYS = [*Recipe.model_fields, *(f"augment.{key}" for key in Augmentation.model_fields)]
 
 
 def load_recipe(source: StrPath | Recipe = "default", **overrides: Any) -> Recipe:
     """A recipe by name or from a file. Overrides that are None are left out."""
-    if isinstance(source, Recipe):
-        label, settings = "recipe", source.model_dump()
-    else:
-        label, settings = str(source), _read(_locate(source))
+    label, settings = "recipe" if isinstance(source, Recipe) else str(source), stated_settings(source)
     given = {key: value for key, value in overrides.items() if value is not None}
     if "weights" in given:
         given["weights"] = str(absolute(given["weights"]))
+    # Each of these follows from the other, so a new one replaces the recipe's.
+    if given.keys() & {"epsilon", "noise_multiplier"}:
+        settings |= {"epsilon": None, "noise_multiplier": 0}
     try:
-        return Recipe.model_validate(settings | given)
+        return Recipe.model_validate(_merge(settings, given))
     except ValidationError as error:
-        problems = [
-            f"{_OPTIONS if problem['loc'] and problem['loc'][0] in given else label}: {_describe(problem)}"
-            for problem in error.errors()
-        ]
-        raise CropfedError("\n".join(problems)) from None
+        lines = []
+        for problem in error.errors():
+            from_options = problem["loc"][0] in given if problem["loc"] else False
+            lines.append(f"{_OPTIONS if from_options else label}: {_describe(problem)}")
+        raise CropfedError("\n".join(lines)) from None
+
+
+def stated_settings(source: StrPath | Recipe) -> dict[str, Any]:
+    """What a recipe says, not yet checked."""
+    return source.model_dump() if isinstance(source, Recipe) else _read(_locate(source))
+
+
+def _merge(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """`augment` is merged key by key."""
+    both = {key for key, value in changes.items() if isinstance(value, dict) and isinstance(settings.get(key), dict)}
+    return settings | changes | {key: settings[key] | changes[key] for key in both}
 
 
 def recipe_as_yaml(recipe: Recipe) -> str:
@@ -64,13 +76,18 @@ def _read(path: Path) -> dict[str, Any]:
     base = str(settings.pop("base")).strip().lower()
     if base not in BUILT_IN:
         raise CropfedError(f"{path}: base is '{base}', but must be one of: {', '.join(BUILT_IN)}.")
-    return _read(BUILT_IN[base]) | settings
+    inherited = _read(BUILT_IN[base])
+    if "epsilon" in settings:
+        inherited.pop("noise_multiplier", None)
+    return _merge(inherited, settings)
 
 
 def _describe(problem: Mapping[str, Any]) -> str:
     key = ".".join(map(str, problem["loc"]))
+    if not key:
+        return f"{problem['msg'].removeprefix('Value error, ')}."
     if problem["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(key.lower(), Recipe.model_fields, n=1)
+        close = difflib.get_close_matches(key.lower(), _KEYS, n=1)
         return f"unknown key '{key}'. " + (f"Did you mean '{close[0]}'?" if close else "See docs/recipes.md.")
     return f"bad value {problem['input']!r:.60} for '{key}'. {problem['msg']}."
 

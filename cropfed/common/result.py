@@ -39,6 +39,7 @@ class SplitSummary(Record):
     ready_made: bool = False
     folds: int | None = None
     train_photos: int
+    val_photos: int
     test_photos: int
     test_groups: int
     test_photos_with_copy_in_training: int
@@ -85,9 +86,9 @@ class FarmResult(Record):
     train_photos: int
     test_photos: int
     per_class: dict[str, int]
-    alone: FarmScores
     federated: FarmScores
-    centralised: FarmScores
+    alone: FarmScores | None = None
+    centralised: FarmScores | None = None
     epsilon: float | None = None
 
 
@@ -107,6 +108,8 @@ class Round(Record):
     seconds: float
     accuracy: float | None
     loss: float | None
+    val_loss: float | None = None
+    trained: list[str] = Field(default_factory=list)
     nodes: list[Node]
     dropped: list[Dropped] = Field(default_factory=list)
 
@@ -126,6 +129,13 @@ class Comparison(Record):
     over_centralised: Difference
 
 
+class Privacy(Record):
+    """For one group of copies. In a federation, `epsilon` is the largest of any farm."""
+
+    epsilon: float
+    delta: float
+
+
 class Result(Record):
     format: int = 1
     cropfed: str
@@ -135,10 +145,20 @@ class Result(Record):
     photos: PhotoSummary
     split: SplitSummary
     federated: Scores | None = None
-    centralised: Scores
+    centralised: Scores | None = None
+    privacy: Privacy | None = None
     comparison: Comparison | None = None
     fold_accuracies: list[float] | None = None
     farms: list[FarmResult] = Field(default_factory=list)
     rounds: list[Round] = Field(default_factory=list)
-    centralised_epochs: list[Round]
+    kept_round: int | None = None
+    centralised_epochs: list[Round] = Field(default_factory=list)
+    kept_epoch: int | None = None
     warnings: list[str]
+
+    @property
+    def scores(self) -> Scores:
+        """The saved model's."""
+        scores = self.federated or self.centralised
+        assert scores
+        return scores

@@ -10,7 +10,10 @@ import numpy as np
 
 from cropfed.common.arrays import Array, Arrays, Shapes
 from cropfed.learning.examples import Examples
-from cropfed.learning.method import Method, deviation_from, negative_variance
+from cropfed.learning.method import Method, Turn, deviation_from, negative_variance
+from cropfed.learning.privacy.ledger import Ledger
+
+MOMENTS = "moments"
 
 # Turns regression scores, which lie near 0 and 1, into logits. Chosen for the least held-out loss.
 _SHARPNESS = 8.0
@@ -18,9 +21,9 @@ _SHARPNESS = 8.0
 
 class Exact(Method):
     def steps(self, round_number: int) -> Sequence[str]:
-        return ("moments",)
+        return (MOMENTS,)
 
-    def contribute(self, step: str, state: Arrays, examples: Examples, seed: Sequence[int]) -> Arrays:
+    def contribute(self, step: str, state: Arrays, examples: Examples, turn: Turn) -> Arrays:
         x, xx, xy = (
             np.zeros(self.width),
             np.zeros((self.width, self.width)),
@@ -62,8 +65,8 @@ class Exact(Method):
         head = {"mean": x, "deviation": deviation, "kernel_0": _SHARPNESS * kernel, "bias_0": _SHARPNESS * y}
         return {name: array.astype(np.float32) for name, array in head.items()}
 
-    def fit(self, examples: Examples) -> Iterator[Arrays]:
-        yield self.combine("moments", {}, self.contribute("moments", {}, examples, ()))
+    def fit(self, examples: Examples, ledger: Ledger) -> Iterator[Arrays]:
+        yield self.combine(MOMENTS, {}, self.contribute(MOMENTS, {}, examples, Turn(ledger)))
 
     def _upper(self) -> Array:
         """xxᵀ is symmetric, so only this half travels."""

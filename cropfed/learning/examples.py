@@ -1,12 +1,16 @@
 """Labelled inputs, which may stay on disk until they are needed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from cropfed.common.arrays import Array
+from cropfed.common.errors import CropfedError
+from cropfed.common.record import Record
+from cropfed.photos.names import class_places
+from cropfed.photos.store import Store, StoredRows
 
 
 class Rows(Protocol):
@@ -17,12 +21,39 @@ class Rows(Protocol):
 class Examples:
     inputs: Rows
     labels: Array
+    units: Array
+    """Each example's group of copies, which privacy protects as one."""
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def unit_count(self) -> int:
+        return len(np.unique(self.units))
 
     def chunks(self, size: int = 2048) -> Iterator[tuple[Array, Array]]:
         """Inputs and labels in order, a bounded number at a time."""
         for start in range(0, len(self), size):
             indices = np.arange(start, min(start + size, len(self)))
             yield self.inputs[indices], self.labels[indices]
+
+
+class StoredPhotos(Record):
+    """Photos whose rows are in the cache, in a form that another process can be given."""
+
+    store: Store
+    digests: list[str]
+    classes: list[str]
+    """The name of each photo's class."""
+    units: list[int]
+
+    @property
+    def rows(self) -> StoredRows:
+        return StoredRows(self.store, self.digests)
+
+    def examples(self, classes: Sequence[str]) -> Examples:
+        """Labels are places in the run's class list, found by name."""
+        labels = class_places(self.classes, classes)
+        if (labels < 0).any():
+            raise CropfedError("it holds a class that is not on the run's list")
+        return Examples(self.rows, labels, np.array(self.units, dtype=np.int64))

@@ -2,13 +2,27 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from cropfed.common.arrays import Array, Arrays, Shapes
 from cropfed.common.recipe import Recipe
 from cropfed.learning.examples import Examples
+from cropfed.learning.privacy.ledger import Ledger
 from cropfed.models.head import apply_head
+from cropfed.models.trunk import trunk_file
+
+TRAIN = "train"
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Whose turn it is: the farm's ledger, what seeds its training, and the round."""
+
+    ledger: Ledger
+    seed: Sequence[int] = (0,)
+    round: int = 1
 
 
 class Method(ABC):
@@ -28,7 +42,7 @@ class Method(ABC):
         """The exchanges that make up a round, counted from 1."""
 
     @abstractmethod
-    def contribute(self, step: str, state: Arrays, examples: Examples, seed: Sequence[int]) -> Arrays:
+    def contribute(self, step: str, state: Arrays, examples: Examples, turn: Turn) -> Arrays:
         """A farm's answer: arrays whose mean, weighted by photos, is what the server needs."""
 
     @abstractmethod
@@ -42,12 +56,16 @@ class Method(ABC):
     def combine(self, step: str, state: Arrays, mean: Arrays) -> Arrays: ...
 
     @abstractmethod
-    def fit(self, examples: Examples) -> Iterator[Arrays]:
+    def fit(self, examples: Examples, ledger: Ledger) -> Iterator[Arrays]:
         """Train in one place, and yield the state after each epoch."""
 
     def probabilities(self, state: Arrays, examples: Examples) -> Array:
         chunks = [apply_head(state, features) for features, _ in examples.chunks()]
-        return np.concatenate(chunks) if chunks else np.empty((0, self.classes))
+        return np.concatenate([np.empty((0, self.classes)), *chunks])
+
+    def trunk_file(self, state: Arrays) -> bytes:
+        """The LiteRT model that feeds this state's head."""
+        return trunk_file(self.recipe).read_bytes()
 
 
 class WeightedMean:

@@ -5,10 +5,11 @@ from functools import lru_cache
 from cropfed.common.recipe import Recipe
 from cropfed.learning.dense_head import DenseHead
 from cropfed.learning.exact import Exact
+from cropfed.learning.full import Full
 from cropfed.learning.method import Method
 from cropfed.models.architectures import feature_width
 
-_METHODS: dict[str, type[Method]] = {"exact": Exact, "head": DenseHead}
+_METHODS: dict[str, type[Method]] = {"exact": Exact, "head": DenseHead, "full": Full}
 
 
 def method_for(recipe: Recipe, classes: int) -> Method:

@@ -31,6 +31,15 @@ def tally(probabilities: Array, labels: Array) -> Arrays:
     }
 
 
+def validation_sums(probabilities: Array, labels: Array) -> Array:
+    """The summed loss and the number of photos."""
+    return np.array([tally(probabilities, labels)["loss"][0], len(labels)])
+
+
+def mean_loss(sums: Array) -> float | None:
+    return float(sums[0] / sums[1]) if sums[1] else None
+
+
 def tally_shapes(classes: int) -> Shapes:
     return {
         "confusion": (classes, classes),

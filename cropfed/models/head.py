@@ -4,6 +4,18 @@ import numpy as np
 
 from cropfed.common.arrays import Array, Arrays
 
+# A method's state holds the head's arrays and, under `full`, the trunk's changing ones with these prefixes.
+TRUNK, STATISTIC = "trunk_", "statistic_"
+SCALING = ("mean", "deviation", "centre")
+
+
+def head_of(state: Arrays) -> Arrays:
+    return {name: array for name, array in state.items() if not name.startswith((TRUNK, STATISTIC))}
+
+
+def unit_length(rows: Array) -> Array:
+    return np.asarray(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12))
+
 
 def layer_names(layers: int) -> list[str]:
     """The names of the dense layers' arrays, in the order in which Keras lists them."""
@@ -11,6 +23,9 @@ def layer_names(layers: int) -> list[str]:
 
 
 def standardise(head: Arrays, features: Array) -> Array:
+    """A private head knows only a noisy centre, so each photo's own length does the scaling."""
+    if "centre" in head:
+        return np.asarray(unit_length(unit_length(features) - head["centre"]) * features.shape[1] ** 0.5)
     return np.asarray((features - head["mean"]) / head["deviation"])
 
 

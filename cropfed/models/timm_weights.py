@@ -1,5 +1,6 @@
 """Loads a timm checkpoint into the same network from `keras.applications`."""
 
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,8 @@ from safetensors.numpy import load_file
 from cropfed.common.arrays import Array, Arrays
 from cropfed.common.backend import keras
 from cropfed.models.architectures import TimmWeights
+from cropfed.photos.names import natural_order
 
-# timm's files list tensors by name. These put the ones that sort wrongly at the start or the end.
-_FIRST = ("conv_stem", "bn1")
-_LAST = ("conv_head", "bn2")
 _NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
 
 
@@ -23,8 +22,8 @@ def load_timm(network: Any, path: Path, timm: TimmWeights) -> Any:
         clone_function=lambda layer: _like_timm(layer, timm),
         call_function=_pad_symmetrically if timm.symmetric_padding else None,
     )
-    unused = _layers_in_order(load_file(path))
-    for layer in network.layers:
+    unused = _layers_in_order(load_file(path), timm.order.split())
+    for layer in sorted(network.layers, key=_creation_order):
         if isinstance(layer, keras.layers.Conv2D | keras.layers.DepthwiseConv2D | keras.layers.BatchNormalization):
             wanted = [tuple(weight.shape) for weight in layer.weights]
             for index, tensors in enumerate(unused):
@@ -40,18 +39,19 @@ def load_timm(network: Any, path: Path, timm: TimmWeights) -> Any:
     return network
 
 
-def _layers_in_order(tensors: Arrays) -> list[Arrays]:
-    layers: dict[str, Arrays] = {}
+def _creation_order(layer: Any) -> float:
+    """Keras lists parallel branches by depth, but numbers its unnamed layers in the order that timm has."""
+    unnamed = re.fullmatch(r"(?:conv2d|batch_normalization)(?:_(\d+))?", layer.name)
+    return int(unnamed[1] or 0) if unnamed else math.inf
+
+
+def _layers_in_order(tensors: Arrays, order: list[str]) -> list[Arrays]:
+    layers: dict[tuple[int, str], Arrays] = {}
     for key, tensor in tensors.items():
-        name, _, part = key.rpartition(".")
-        layers.setdefault(name, {})[part] = tensor
-
-    def place(name: str) -> tuple[int, str]:
-        end = -1 if name.startswith(_FIRST) else 1 if name.startswith(_LAST) else 0
-        return end, re.sub(r"\d+", lambda digits: digits[0].zfill(4), name)
-
-    ordered = [layers[name] for name in sorted(layers, key=place)]
-    return [layer for layer in ordered if "running_mean" in layer or ("weight" in layer and layer["weight"].ndim == 4)]
+        top, *rest, part = key.removeprefix("features.").split(".")
+        if top in order:
+            layers.setdefault((order.index(top), natural_order(".".join(rest))), {})[part] = tensor
+    return [layers[place] for place in sorted(layers)]
 
 
 def _in_keras_layout(layer: Any, tensors: Arrays) -> list[Array]:
@@ -63,8 +63,8 @@ def _in_keras_layout(layer: Any, tensors: Arrays) -> list[Array]:
 
 def _like_timm(layer: Any, timm: TimmWeights) -> Any:
     config = layer.get_config()
-    if timm.epsilon and isinstance(layer, keras.layers.BatchNormalization):
-        config["epsilon"] = timm.epsilon
+    if isinstance(layer, keras.layers.BatchNormalization):
+        config |= {"epsilon": timm.epsilon or layer.epsilon, "scale": True}
     if timm.symmetric_padding and isinstance(layer, keras.layers.ZeroPadding2D):
         config["padding"] = max(layer.padding[0])
     return type(layer).from_config(config)

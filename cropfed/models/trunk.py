@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,10 +31,19 @@ def feature_store(recipe: Recipe) -> Store:
     return Store(key, (feature_width(recipe),), "float32")
 
 
-def trunk_encoder(recipe: Recipe, progress: Progress = SILENT) -> CachedEncoder:
+def encoder_for(recipe: Recipe, progress: Progress = SILENT) -> CachedEncoder:
+    """What the recipe's method trains on: a frozen trunk's features, or under `full` the pixels themselves."""
+    preparation = recipe.preparation
+    if recipe.method == "full":
+        digest = hashlib.sha256(f"{_CACHE_VERSION} {preparation.model_dump_json(exclude_defaults=True)}".encode())
+        store = Store(f"pixels-{recipe.size}-{digest.hexdigest()[:16]}", (recipe.size, recipe.size, 3), "uint8")
+        return CachedEncoder(preparation, np.asarray, store)
     content = trunk_file(recipe, progress).read_bytes()
-    run = keras_runner(recipe) if _keras_has_a_gpu(progress) else LiteRunner(content)
-    return CachedEncoder(recipe.preparation, run, feature_store(recipe))
+    if not _keras_has_a_gpu(progress):
+        return CachedEncoder(preparation, LiteRunner(content), feature_store(recipe))
+    from cropfed.models.networks import build_trunk
+
+    return CachedEncoder(preparation, keras_runner(build_trunk(recipe)), feature_store(recipe))
 
 
 def trunk_file(recipe: Recipe, progress: Progress = SILENT) -> Path:
@@ -51,13 +61,11 @@ def trunk_file(recipe: Recipe, progress: Progress = SILENT) -> Path:
     return path
 
 
-def keras_runner(recipe: Recipe) -> Callable[[Array], Array]:
+def keras_runner(trunk: Any) -> Callable[[Array], Array]:
     from cropfed.common.backend import tf
-    from cropfed.models.networks import build_trunk
 
     # Reduced precision would give features that the saved model's LiteRT trunk does not.
     tf.config.experimental.enable_tensor_float_32_execution(False)
-    trunk = build_trunk(recipe)
     run = tf.function(lambda pixels: trunk(pixels, training=False), autograph=False).get_concrete_function(
         tf.TensorSpec(trunk.input_shape, tf.float32)
     )

@@ -5,28 +5,39 @@ from pathlib import Path
 from cropfed.common.errors import CropfedError, needs_full_install
 from cropfed.common.files import cache_folder, sha256_of
 from cropfed.common.recipe import Recipe
-from cropfed.models.architectures import architecture_of
+from cropfed.models.architectures import Pretrained, TimmWeights, architecture_of, starts_pretrained
 
 _HUB_FILE = "model.safetensors"
 
 
 def weights_digest(recipe: Recipe) -> str:
-    """Identifies the weights without downloading them."""
-    return sha256_of(weights_file(recipe)) if recipe.weights else architecture_of(recipe).timm.sha256
+    """Identifies the weights that a run starts from, without downloading them."""
+    if recipe.weights and (path := weights_file(recipe)):
+        return sha256_of(path)
+    timm = _on_the_hub(recipe)
+    return timm.sha256 if timm else "keras" if starts_pretrained(recipe) else "random"
 
 
-def weights_file(recipe: Recipe) -> Path:
+def _on_the_hub(recipe: Recipe) -> TimmWeights | None:
+    architecture = architecture_of(recipe)
+    return architecture.timm if isinstance(architecture, Pretrained) and recipe.pretrained else None
+
+
+def weights_file(recipe: Recipe) -> Path | None:
+    """None for a network whose weights Keras downloads itself."""
     if recipe.weights:
         path = Path(recipe.weights)
         if not path.is_file():
             raise CropfedError(f"The weights file {path} does not exist. Correct `weights`, or leave it out.")
         return path
+    timm = _on_the_hub(recipe)
+    if timm is None:
+        return None
     try:
         from huggingface_hub import hf_hub_download
     except ModuleNotFoundError as error:
         raise needs_full_install("Downloading weights") from error
 
-    timm = architecture_of(recipe).timm
     try:
         # At a pinned commit, a file already in the cache is returned without any request.
         path = Path(

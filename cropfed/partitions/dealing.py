@@ -19,6 +19,7 @@ class Share:
 
     name: str
     train: Array
+    val: Array
     test: Array
 
 
@@ -40,14 +41,14 @@ def deal(photos: Collection, split: Split, recipe: Recipe) -> list[Share]:
         shares = same_shares(photos.labels, [1] * recipe.farms)
     # The same shares deal both sides, so a farm's held-out photos have its own mix of classes.
     farm_of = np.empty(len(together), int)
-    for side in (split.train, split.test):
+    for side in (split.train, split.test, split.val):
         if len(side):
             farm_of[side] = allot(photos.labels[side], together[side], shares, rng)
     return [_share(f"farm-{farm + 1}", farm_of == farm, split) for farm in range(recipe.farms)]
 
 
 def _share(name: str, own: Array, split: Split) -> Share:
-    return Share(name, np.flatnonzero(own & ~split.held_out), np.flatnonzero(own & split.held_out))
+    return Share(name, *(side[own[side]] for side in (split.train, split.val, split.test)))
 
 
 def _own_folders(photos: Collection, split: Split) -> list[Share]:

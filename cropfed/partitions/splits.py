@@ -1,7 +1,7 @@
 """Chooses the held-out photos."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,10 +18,16 @@ class Split:
     held_out: Array
     """One flag a photo."""
     ready_made: bool = False
+    validating: Array = field(default_factory=lambda: np.array(False))
+    """Flags the photos that choose when to stop. None of them is held out."""
 
     @property
     def train(self) -> Array:
-        return np.flatnonzero(~self.held_out)
+        return np.flatnonzero(~self.held_out & ~self.validating)
+
+    @property
+    def val(self) -> Array:
+        return np.flatnonzero(~self.held_out & self.validating)
 
     @property
     def test(self) -> Array:
@@ -58,7 +64,7 @@ def hold_out(photos: Collection, recipe: Recipe) -> Split:
             f"No photo of {photos.root} can be held out: there are {len(np.unique(photos.groups))} groups of "
             "copies, and a test photo may have no copy in training or on another farm. Add different photos."
         )
-    return Split(held_out, ready_made=bool(given.any()))
+    return with_validation(photos, recipe, Split(held_out, ready_made=bool(given.any())))
 
 
 def folds(photos: Collection, recipe: Recipe, count: int) -> list[Split]:
@@ -70,7 +76,27 @@ def folds(photos: Collection, recipe: Recipe, count: int) -> list[Split]:
         raise CropfedError(f"bad value {count} for 'folds'. With these photos it must be from 2 to {most}.")
     rng = np.random.default_rng([recipe.seed, 1])
     fold = allot(photos.labels, together, same_shares(photos.labels, [1] * count), rng)
-    return [Split(fold == number) for number in range(count)]
+    return [with_validation(photos, recipe, Split(fold == number)) for number in range(count)]
+
+
+def with_validation(photos: Collection, recipe: Recipe, split: Split) -> Split:
+    """Takes validation photos from the training side, so the held-out ones are the same with or without."""
+    if not recipe.validation_share:
+        return split
+    together, train = units(photos, recipe), split.train
+    farms = np.array([photo.farm if recipe.partition == "folders" else "" for photo in photos.photos])
+    validating = np.array([split.ready_made and photo.side == "val" for photo in photos.photos]) & ~split.held_out
+    if not validating.any():
+        share = recipe.validation_share / (1 - recipe.test_share)
+        shares, rng = same_shares(photos.labels, [1 - share, share]), np.random.default_rng([recipe.seed, 5])
+        for farm in np.unique(farms[train]):
+            own = train[farms[train] == farm]
+            validating[own] = allot(photos.labels[own], together[own], shares, rng) == 1
+    # No class or farm gives up its last training photos, and no group lies on both sides.
+    for kinds in (photos.labels, farms):
+        validating &= np.isin(kinds, kinds[~validating & ~split.held_out])
+    validating &= ~np.isin(together, together[~validating & ~split.held_out])
+    return replace(split, validating=validating)
 
 
 def describe(photos: Collection, recipe: Recipe, splits: list[Split]) -> SplitSummary:
@@ -81,6 +107,7 @@ def describe(photos: Collection, recipe: Recipe, splits: list[Split]) -> SplitSu
         ready_made=splits[0].ready_made,
         folds=len(splits) if len(splits) > 1 else None,
         train_photos=len(photos.labels) if len(splits) > 1 else len(splits[0].train),
+        val_photos=len(splits[0].val),
         test_photos=len(tested),
         test_groups=len(np.unique(photos.groups[tested])),
         test_photos_with_copy_in_training=int(leaked),

@@ -14,6 +14,7 @@ from cropfed.common.arrays import Array
 from cropfed.common.errors import CropfedError
 from cropfed.common.limits import MAX_PHOTO_BYTES, MAX_PIXELS
 from cropfed.common.recipe import Preparation
+from cropfed.photos.prepare import prepare
 
 pillow_heif.register_heif_opener()
 # Pillow's own limit would turn away 200-megapixel phones. `_decode` holds every photo to MAX_PIXELS.
@@ -43,11 +44,11 @@ class PhotoFile:
     def pixels(self, preparation: Preparation) -> Array:
         """Upright uint8 RGB, squeezed to a square. Grey is repeated over the three channels."""
         size = preparation.size
+        needed = 2 * size if preparation.auto_crop else size
         image, reduced = self._small
-        if reduced and min(image.size) < size:
-            image, _ = self._decode(size)
-        image = image.resize((size, size), Image.Resampling.BILINEAR, reducing_gap=3.0)
-        return np.asarray(image if preparation.colour else image.convert("L").convert("RGB"))
+        if reduced and min(image.size) < needed:
+            image, _ = self._decode(needed)
+        return prepare(image, preparation)
 
     @cached_property
     def _small(self) -> tuple[Image.Image, bool]:

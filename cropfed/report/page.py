@@ -8,6 +8,7 @@ from cropfed.common.errors import needs_full_install
 from cropfed.common.probes import Usage, total_usage
 from cropfed.common.result import SERVER, Result
 from cropfed.report import text
+from cropfed.report.warnings import remarks_on
 
 if TYPE_CHECKING:
     import jinja2
@@ -17,10 +18,11 @@ def report_page(result: Result) -> str:
     template = page_template("report.html")
     from cropfed.report import figures
 
-    shown = result.federated or result.centralised
+    shown = result.scores
     return template.render(
         result=result,
         shown=shown,
+        remarks=remarks_on(result),
         curves=figures.learning_curves(result),
         roc=figures.roc_chart(shown),
         resources=figures.resource_charts(result),
@@ -60,4 +62,4 @@ def _totals(result: Result) -> list[tuple[str, Usage]]:
         for node in log.nodes:
             by_node["Server" if node.name == SERVER else node.name].append(node)
     central = [node for log in result.centralised_epochs for node in log.nodes]
-    return [(name, total_usage(parts)) for name, parts in (*by_node.items(), ("Centralised", central))]
+    return [(name, total_usage(parts)) for name, parts in (*by_node.items(), ("Centralised", central)) if parts]

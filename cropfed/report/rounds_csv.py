@@ -6,7 +6,7 @@ import io
 from cropfed.common.probes import Usage
 from cropfed.common.result import Result
 
-_COLUMNS = ("round", "name", "accuracy", "loss", *Usage.model_fields, "dropped")
+_COLUMNS = ("round", "name", "accuracy", "loss", "val_loss", *Usage.model_fields, "dropped")
 
 
 def rounds_csv(result: Result) -> str:
@@ -18,7 +18,7 @@ def rounds_csv(result: Result) -> str:
         for dropped in log.dropped:
             rows.setdefault(dropped.name, {"name": dropped.name})["dropped"] = dropped.reason
         for row in rows.values():
-            cells = row | {"round": log.round, "accuracy": log.accuracy, "loss": log.loss}
+            cells = row | log.model_dump(include={"round", "accuracy", "loss", "val_loss"})
             writer.writerow({column: csv_cell(value) for column, value in cells.items()})
     return out.getvalue()
 

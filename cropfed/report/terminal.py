@@ -13,14 +13,17 @@ from cropfed.report.text import counted, decimal, percent, plain, span
 if TYPE_CHECKING:
     from cropfed.common.result import Evaluation, Inspection, Result, Scores, Skipped
     from cropfed.learning.predictor import Prediction
+    from cropfed.report.grid import Grid
 
 _MOST_LISTED = 20
 
 
 def print_result(console: Console, result: "Result", out: Path) -> None:
-    models: list[tuple[str, Scores]] = [("Federated", result.federated)] if result.federated else []
-    models.append(("Centralised", result.centralised))
-    models += [(f"{farm.name} alone", farm.alone) for farm in result.farms[:_MOST_LISTED]]
+    from cropfed.report.warnings import remarks_on
+
+    named: list[tuple[str, Scores | None]] = [("Federated", result.federated), ("Centralised", result.centralised)]
+    named += [(f"{farm.name} alone", farm.alone) for farm in result.farms[:_MOST_LISTED]]
+    models = [(name, scores) for name, scores in named if scores]
     rows = [[name, percent(s.accuracy), span(s.interval), decimal(s.macro_f1), decimal(s.auc)] for name, s in models]
     if (mean := result.comparison) and len(result.farms) > 1:
         rows.append(["Alone, on average", percent(mean.alone_accuracy), span(mean.alone_interval), "", ""])
@@ -31,9 +34,21 @@ def print_result(console: Console, result: "Result", out: Path) -> None:
         console,
         f"Scored on {split.test_photos:,} held-out photos in {counted(split.test_groups, 'group')}{over}.",
     )
+    for remark in remarks_on(result):
+        _say(console, remark)
     _print_skipped(console, result.photos.skipped)
     for warning in result.warnings:
         _say(console, warning, "yellow")
+    _say(console, f"Report: {out / 'report.html'}")
+
+
+def print_grid(console: Console, grid: "Grid", out: Path) -> None:
+    """As two tables, to fit a terminal."""
+    from cropfed.report.grid import HEADINGS, grid_rows
+
+    rows = [(f"{cells[0].model} {cells[0].partition} {cells[0].split}", shown) for cells, shown in grid_rows(grid)]
+    for part in (slice(6), slice(6, None)):
+        print_table(console, ["Run", *HEADINGS[part]], [[name, *shown[part]] for name, shown in rows])
     _say(console, f"Report: {out / 'report.html'}")
 
 
@@ -89,7 +104,7 @@ def print_table(console: Console, headings: Sequence[str], rows: Iterable[Sequen
         Column(plain(heading), justify="right" if place else "left", overflow="fold")
         for place, heading in enumerate(headings)
     ]
-    table = Table(*columns, box=box.SIMPLE_HEAD)
+    table = Table(*columns, box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     for row in rows:
         table.add_row(*map(plain, row))
     console.print(table)

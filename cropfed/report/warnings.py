@@ -29,7 +29,7 @@ def warnings_for(result: Result) -> list[str]:
         for dropped in log.dropped:
             missed[dropped.name, dropped.reason].append(str(log.round))
     found += [f"{name} was dropped from round {', '.join(rounds)}: {why}." for (name, why), rounds in missed.items()]
-    if untested := [name for name, scores in result.centralised.per_class.items() if not scores.photos]:
+    if untested := [name for name, scores in result.scores.per_class.items() if not scores.photos]:
         found.append(f"No held-out photo tests these classes: {', '.join(untested)}.")
     if split.test_groups < _FEW_GROUPS:
         found.append(f"The test set has only {counted(split.test_groups, 'group')} of photos, so the scores are rough.")
@@ -42,6 +42,23 @@ def warnings_for(result: Result) -> list[str]:
             f"Copies lie on more than one farm in {counted(len(photos.across_farms), 'group')}. They stay where "
             "they are, and are kept out of the test set."
         )
+    return found
+
+
+def remarks_on(result: Result) -> list[str]:
+    """Facts about how the saved model came to be."""
+    found = []
+    if privacy := result.privacy:
+        found.append(
+            f"Trained with DP-SGD: ε = {privacy.epsilon:.2f} at δ = {privacy.delta:g} for each group of copies"
+            + (", on the farm that spent most." if result.farms else ".")
+            + (" The baselines have no privacy noise." if result.comparison else "")
+            + " ε covers the model, not the scores and counts in this run's report."
+        )
+    logs, kept = (result.rounds, result.kept_round) if result.rounds else (result.centralised_epochs, result.kept_epoch)
+    if any(log.val_loss is not None for log in logs):
+        step = "round" if result.rounds else "epoch"
+        found.append(f"The saved model is that of {step} {kept} of {len(logs)}, which had the least validation loss.")
     return found
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from cropfed.common.recipe import Recipe
 from cropfed.common.record import Record
+from cropfed.learning.examples import StoredPhotos
 
 
 class Job(Record):
@@ -14,7 +15,5 @@ class Job(Record):
     most_photos: int
     """No farm can have more."""
     checkpoints: Path
-
-    @property
-    def quorum(self) -> int:
-        return self.recipe.quorum or len(self.farms) // 2 + 1
+    held_out: StoredPhotos | None = None
+    """For a private simulation, whose farms send no scores, to score each round with."""

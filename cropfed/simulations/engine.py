@@ -94,13 +94,16 @@ class OwnEngine:
         self._host.communicate()  # Closes its input, which tells it to end Flower, and waits.
         shutil.rmtree(self.handover.folder, ignore_errors=True)
 
+    def alive(self) -> bool:
+        return self._host.poll() is None
+
     def submit(self, job: Job) -> None:
         write_atomically(self.handover.job(job.name), job.model_dump_json())
 
     def wait(self, job: Job, meanwhile: Callable[[], None]) -> None:
         outcome = self.handover.outcome(job.name)
         while not outcome.exists():
-            if self._host.poll() is not None:
+            if not self.alive():
                 last_lines = self._log.read_text("utf-8", "replace").splitlines()[-_LOG_LINES:]
                 raise CropfedError(
                     "Flower stopped before the run was done. If memory ran out, use fewer --workers; "

@@ -3,26 +3,39 @@
 import hashlib
 import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from cropfed.client.holding import Holding, Photos
-from cropfed.common.arrays import Array, Arrays
+from cropfed.client.holding import Holding
+from cropfed.common.arrays import Arrays
 from cropfed.common.errors import CropfedError
 from cropfed.common.files import write_atomically
+from cropfed.common.limits import MAX_PHOTOS
 from cropfed.common.progress import Progress
 from cropfed.common.recipe import Recipe
 from cropfed.common.recipe_file import load_recipe
 from cropfed.common.result import Round
+from cropfed.learning.privacy.ledger import Ledger
+from cropfed.models.weights import weights_digest
 from cropfed.partitions.dealing import Share
+from cropfed.partitions.splits import Split
 from cropfed.report.page import warm_up_report
-from cropfed.server.checkpoint import Checkpoints, Mark
+from cropfed.server.checkpoint import Checkpoint, Checkpoints, Mark
 from cropfed.server.job import Job
 from cropfed.simulations.engine import Engine
 from cropfed.simulations.run_folder import RunFolder
 from cropfed.simulations.study import Study
 
 # Changing these leaves the finished rounds as they would have been.
-_FREE_ON_RESUME = {"rounds", "quorum", "round_timeout", "weights"}
+_FREE_ON_RESUME = {"rounds", "patience", "quorum", "round_timeout", "baselines", "weights"}
 _ROUNDS = "Federated rounds"
+
+
+@dataclass(frozen=True)
+class Federated:
+    state: Arrays
+    rounds: list[Round]
+    kept_round: int
+    epsilons: list[float | None]
 
 
 def require_same_recipe(run: RunFolder, recipe: Recipe) -> None:
@@ -36,60 +49,66 @@ def require_same_recipe(run: RunFolder, recipe: Recipe) -> None:
 
 
 def federate(
-    engine: Engine, study: Study, shares: Sequence[Share], run: RunFolder, *, resume: bool, progress: Progress
-) -> tuple[Arrays, list[Round]]:
-    """The federated model and the log of all its rounds."""
+    engine: Engine,
+    study: Study,
+    split: Split,
+    shares: Sequence[Share],
+    run: RunFolder,
+    *,
+    resume: bool,
+    progress: Progress,
+) -> Federated:
+    recipe, checkpoints = study.recipe, Checkpoints(run.checkpoints)
     name = next(n for n in map(str, itertools.count(1)) if not engine.handover.job(n).exists())
-    fingerprint = hashlib.sha256()
+    fingerprint = hashlib.sha256(weights_digest(recipe).encode())
     for place, share in enumerate(shares):
-        holding = Holding(
-            name=share.name,
-            store=study.store,
-            train=_photos(study, share.train),
-            test=_photos(study, share.test),
-        ).model_dump_json()
-        write_atomically(engine.handover.holding(name, place), holding)
-        fingerprint.update(holding.encode())
-    checkpoints = _begin(study, run, fingerprint.hexdigest(), resume)
-
-    total, rounds = study.recipe.total_rounds, list[Round]()
-
-    def follow() -> None:
-        while len(rounds) < total and (log := checkpoints.log(len(rounds) + 1)):
-            rounds.append(log)
-            progress.update(_ROUNDS, len(rounds), total)
+        train, val, test = map(study.stored, (share.train, share.val, share.test))
+        holding = Holding(name=share.name, train=train, val=val, test=test, ledger=checkpoints.ledger(place))
+        write_atomically(engine.handover.holding(name, place), holding.model_dump_json())
+        fingerprint.update(holding.model_dump_json(exclude={"ledger"}).encode())
+    _begin(study, run, fingerprint.hexdigest(), len(shares), resume)
 
     job = Job(
         name=name,
-        recipe=study.recipe,
+        recipe=recipe,
         classes=study.photos.classes,
         farms=[share.name for share in shares],
-        most_photos=len(study.photos.photos),
+        most_photos=MAX_PHOTOS if recipe.private else len(study.photos.photos),  # A noisy count can be larger.
         checkpoints=checkpoints.folder,
+        held_out=study.stored(split.test) if recipe.private else None,
     )
-    progress.update(_ROUNDS, 0, total)
+    progress.update(_ROUNDS, 0, recipe.total_rounds)
     engine.submit(job)
     # Flower is usually still starting, so load now what the baselines and the report will need.
-    study.method.warm_up()
+    if recipe.baselines and recipe.method == "head":
+        study.without_privacy().method.warm_up()
     warm_up_report()
+    done = 0
+
+    def follow() -> None:
+        nonlocal done
+        while checkpoints.log(done + 1):
+            done += 1
+            progress.update(_ROUNDS, done, recipe.total_rounds)
+
     engine.wait(job, follow)
-    rounds.clear()  # An interrupted run may have left a log whose round was then run again.
-    follow()
-    return checkpoints.load()[1], rounds
-
-
-def _photos(study: Study, indices: Array) -> Photos:
-    photos = study.photos
-    return Photos(
-        digests=[photos.digests[index] for index in indices],
-        classes=[photos.classes[label] for label in photos.labels[indices]],
+    mark = checkpoints.load().mark
+    progress.update(_ROUNDS, mark.round, mark.round)
+    return Federated(
+        state=checkpoints.load(mark.best.round).state,
+        rounds=[log for number in range(mark.round) if (log := checkpoints.log(number + 1))],
+        kept_round=mark.best.round,
+        epsilons=[
+            Ledger(recipe, checkpoints.ledger(place)).epsilon() if recipe.private else None
+            for place in range(len(shares))
+        ],
     )
 
 
-def _begin(study: Study, run: RunFolder, fingerprint: str, resume: bool) -> Checkpoints:
+def _begin(study: Study, run: RunFolder, fingerprint: str, farms: int, resume: bool) -> None:
     checkpoints = Checkpoints(run.checkpoints)
     if resume and checkpoints.exist():
-        mark, _ = checkpoints.load()
+        mark = checkpoints.load().mark
         if mark.fingerprint != fingerprint:
             raise CropfedError(
                 f"The photos, groups or weights are not those that the run in {run.path} started with. "
@@ -97,11 +116,15 @@ def _begin(study: Study, run: RunFolder, fingerprint: str, resume: bool) -> Chec
             )
         if mark.round > study.recipe.total_rounds:
             raise CropfedError(f"The run in {run.path} has done {mark.round} rounds. Ask for that many or more.")
+        if study.recipe.private and not all(checkpoints.ledger(place).exists() for place in range(farms)):
+            raise CropfedError(f"A privacy ledger is missing from {run.checkpoints}. Start again with --overwrite.")
         run.begin(study.recipe, resuming=True)
     elif resume and (run.path / "result.json").exists():
         raise CropfedError(f"The run in {run.path} has no checkpoint. Choose another --out, or use --overwrite.")
     else:
         state = study.method.start()
         run.begin(study.recipe)
-        checkpoints.save(Mark(round=0, fingerprint=fingerprint), state)
-    return checkpoints
+        run.checkpoints.mkdir()
+        for place in range(farms if study.recipe.private else 0):
+            Ledger(study.recipe, checkpoints.ledger(place)).save()
+        checkpoints.save(Checkpoint(Mark(round=0, fingerprint=fingerprint), state))

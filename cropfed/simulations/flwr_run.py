@@ -19,13 +19,15 @@ from cropfed.common.errors import CropfedError
 from cropfed.common.files import absolute
 from cropfed.common.handover import Handover
 from cropfed.common.progress import Progress
-from cropfed.common.recipe_file import load_recipe
+from cropfed.common.recipe import Recipe
 from cropfed.photos.synthetic import demo_leaves
 from cropfed.report.terminal import print_result
 from cropfed.server.exchange import wait_for_nodes
 from cropfed.server.job import Job
-from cropfed.server.rounds import START_SECONDS, Federation
+from cropfed.server.roster import START_SECONDS
+from cropfed.server.rounds import Federation
 from cropfed.simulations.isolation import private_home
+from cropfed.simulations.settings import resolve
 from cropfed.simulations.simulate import simulate_federation
 
 __all__ = ["client_app", "server_app"]
@@ -79,8 +81,8 @@ def simulate(grid: Grid, context: Context) -> None:
             os.environ[name] = value
 
     @contextmanager
-    def engine_for(farms: int) -> Iterator[_GivenEngine]:
-        if farms != nodes:
+    def engine_for(recipe: Recipe) -> Iterator[_GivenEngine]:
+        if (farms := recipe.farms) != nodes:
             raise CropfedError(f'There are {farms} farm folders. Add --federation-config "num-supernodes={farms}".')
         handover = Handover.of(context)
         handover.folder.mkdir(mode=0o700)
@@ -96,7 +98,7 @@ def simulate(grid: Grid, context: Context) -> None:
     result = simulate_federation(
         absolute(str(photos)) if photos else demo_leaves(),
         out,
-        load_recipe(str(settings.pop("recipe")), farms=nodes, **settings),
+        resolve(str(settings.pop("recipe")), {**settings, "farms": nodes}, _LoggedProgress()),
         engine_for,
         groups=absolute(str(groups)) if groups else None,
         overwrite=overwrite,

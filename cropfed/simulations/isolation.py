@@ -20,6 +20,7 @@ def private_home(folder: Path) -> dict[str, str]:
         "USERPROFILE": str(home),
         # These would otherwise move with the home.
         "CROPFED_CACHE": str(cache_root()),
+        "KERAS_HOME": os.environ.get("KERAS_HOME") or str(Path.home() / ".keras"),
         "PYTHONUSERBASE": site.getuserbase(),
     }
 

@@ -14,6 +14,7 @@ from cropfed.common.files import write_atomically
 from cropfed.common.recipe import Recipe
 from cropfed.common.recipe_file import recipe_as_yaml
 from cropfed.common.result import Result
+from cropfed.models.head import head_of
 from cropfed.models.saved import save_model
 from cropfed.report.page import report_page
 from cropfed.report.rounds_csv import rounds_csv
@@ -42,17 +43,30 @@ class RunFolder:
     def begin(self, recipe: Recipe, *, resuming: bool = False) -> None:
         """Clear away an earlier run. Call it late, so that a mistyped command costs nothing."""
         if not resuming:
-            for name in _OWN_FILES[:-1]:
-                (self.path / name).unlink(missing_ok=True)
-            for name in _OWN_FOLDERS:
-                shutil.rmtree(self.path / name, ignore_errors=True)
+            self._clear()
         write_atomically(self.recipe_file, _SIGNATURE + recipe_as_yaml(recipe))
 
-    def finish(self, result: Result, recipe: Recipe, trunk: bytes, head: Arrays) -> None:
+    def remove(self) -> None:
+        """All but what someone else put there."""
+        self._clear()
+        self.recipe_file.unlink()
+        with suppress(OSError):
+            self.path.rmdir()
+
+    def _clear(self) -> None:
+        """The recipe stays, as it marks the folder as a run's."""
+        for name in set(_OWN_FILES) - {self.recipe_file.name}:
+            (self.path / name).unlink(missing_ok=True)
+        for name in _OWN_FOLDERS:
+            shutil.rmtree(self.path / name, ignore_errors=True)
+
+    def finish(self, result: Result, recipe: Recipe, trunk: bytes, state: Arrays) -> None:
         """The result goes last: a folder that has one is a finished run."""
-        save_model(self.path / "model", recipe, result.classes, trunk, head, synthetic=result.synthetic)
+        page = report_page(result)
+        (self.path / "result.json").unlink(missing_ok=True)
+        save_model(self.path / "model", recipe, result.classes, trunk, head_of(state), synthetic=result.synthetic)
         write_atomically(self.path / "rounds.csv", rounds_csv(result))
-        write_atomically(self.path / "report.html", report_page(result))
+        write_atomically(self.path / "report.html", page)
         write_atomically(self.path / "result.json", result.model_dump_json(indent=1))
 
 

@@ -10,59 +10,49 @@ from cropfed.common.progress import Progress
 from cropfed.common.recipe import Recipe
 from cropfed.common.recipe_file import load_recipe
 from cropfed.common.result import Result
-from cropfed.models.trunk import trunk_file
+from cropfed.models.footprint import require_memory
 from cropfed.partitions.dealing import deal
 from cropfed.partitions.splits import hold_out
 from cropfed.photos.layout import list_photos
-from cropfed.simulations.baselines import compare_farms, train_centralised
 from cropfed.simulations.engine import Engine
 from cropfed.simulations.federate import federate, require_same_recipe
 from cropfed.simulations.run_folder import claim
 from cropfed.simulations.study import Study
+from cropfed.simulations.verdict import judge
 
 
 def simulate_federation(
     photos: Path,
     out: Path,
     recipe: Recipe,
-    engine_for: Callable[[int], AbstractContextManager[Engine]],
+    engine_for: Callable[[Recipe], AbstractContextManager[Engine]],
     *,
     groups: Path | None,
     overwrite: bool,
     resume: bool,
     progress: Progress,
 ) -> Result:
-    """`engine_for` gives a Flower engine with that many nodes."""
+    """`engine_for` gives a Flower engine with a node for each of the recipe's farms."""
     require_outside(photos, out)
     listing = list_photos(photos, by_farm=recipe.partition == "folders")
     if recipe.partition == "folders":
         recipe = load_recipe(recipe, farms=len(listing.farms))
     if recipe.quorum and recipe.quorum > recipe.farms:
         raise CropfedError(f"The quorum is {recipe.quorum}, but there are only {recipe.farms} farms. Lower it.")
+    require_memory(recipe, workers=1)
 
     with claim(out, overwrite=overwrite, resume=resume) as run:
         if resume and run.holds_a_run():
             require_same_recipe(run, recipe)
-        with engine_for(recipe.farms) as engine:
+        with engine_for(recipe) as engine:
             study = Study.prepare(listing, recipe, groups, progress)
             split = hold_out(study.photos, recipe)
             shares = deal(study.photos, split, recipe)
-            state, rounds = federate(engine, study, shares, run, resume=resume, progress=progress)
+            done = federate(engine, study, split, shares, run, resume=resume, progress=progress)
 
-        # Only now, with Flower gone, so that neither side's probes feel the other.
-        central_state, epochs = train_centralised(study, split.train, split.test, progress)
-        federated, centralised = (
-            study.method.probabilities(each, study.examples(split.test)) for each in (state, central_state)
-        )
-        farms, comparison = compare_farms(study, shares, split.test, federated, centralised, progress)
-        result = study.result(
-            [split],
-            federated=study.score(federated, split.test, curves=True),
-            centralised=study.score(centralised, split.test, curves=True),
-            comparison=comparison,
-            farms=farms,
-            rounds=rounds,
-            centralised_epochs=epochs,
-        )
-        run.finish(result, recipe, trunk_file(recipe).read_bytes(), state)
+        # The baselines wait until now, so that neither side's probes feel the other.
+        probabilities = study.method.probabilities(done.state, study.examples(split.test))
+        findings = judge(study, split, shares, probabilities, done.epsilons, progress)
+        result = study.result([split], done.epsilons, rounds=done.rounds, kept_round=done.kept_round, **findings)
+        run.finish(result, recipe, study.method.trunk_file(done.state), done.state)
     return result

@@ -1,6 +1,8 @@
 """Photos made ready for one recipe: what simulations and centralised training both start from."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -10,17 +12,18 @@ import numpy as np
 from cropfed.common.arrays import Array
 from cropfed.common.progress import Progress
 from cropfed.common.recipe import Recipe
-from cropfed.common.result import Result, Scores
-from cropfed.learning.examples import Examples
+from cropfed.common.recipe_file import load_recipe
+from cropfed.common.result import Privacy, Result, Scores
+from cropfed.learning.examples import Examples, StoredPhotos
 from cropfed.learning.intervals import accuracy_interval
 from cropfed.learning.method import Method
 from cropfed.learning.methods import method_for
 from cropfed.learning.metrics import scores, tally
-from cropfed.models.trunk import trunk_encoder
+from cropfed.models.trunk import encoder_for
 from cropfed.partitions.splits import Split, describe
 from cropfed.photos.collection import Collection, collect
 from cropfed.photos.layout import Listing
-from cropfed.photos.store import Store, StoredRows
+from cropfed.photos.store import Store
 from cropfed.photos.synthetic import is_synthetic
 from cropfed.report.warnings import warnings_for
 
@@ -34,15 +37,29 @@ class Study:
 
     @classmethod
     def prepare(cls, listing: Listing, recipe: Recipe, groups: Path | None, progress: Progress) -> Self:
-        encoder = trunk_encoder(recipe, progress)
+        encoder = encoder_for(recipe, progress)
         photos = collect(listing, [encoder], groups, progress)
         return cls(recipe, photos, encoder.store, method_for(recipe, len(photos.classes)))
 
-    def rows(self, indices: Array) -> StoredRows:
-        return StoredRows(self.store, [self.photos.digests[index] for index in indices])
+    def without_privacy(self) -> "Study":
+        return self._in_the_open if self.recipe.private else self
+
+    @cached_property
+    def _in_the_open(self) -> "Study":
+        recipe = load_recipe(self.recipe, noise_multiplier=0)
+        return replace(self, recipe=recipe, method=method_for(recipe, len(self.photos.classes)))
+
+    def stored(self, indices: Array) -> StoredPhotos:
+        photos = self.photos
+        return StoredPhotos(
+            store=self.store,
+            digests=[photos.digests[index] for index in indices],
+            classes=[photos.classes[label] for label in photos.labels[indices]],
+            units=photos.groups[indices].tolist(),
+        )
 
     def examples(self, indices: Array) -> Examples:
-        return Examples(self.rows(indices), self.photos.labels[indices])
+        return self.stored(indices).examples(self.photos.classes)
 
     def right(self, probabilities: Array, indices: Array) -> Array:
         return np.asarray(probabilities.argmax(axis=1) == self.photos.labels[indices])
@@ -52,7 +69,7 @@ class Study:
         interval = accuracy_interval(self.right(probabilities, indices), self.photos.groups[indices])
         return found.model_copy(update={"interval": interval})
 
-    def result(self, splits: list[Split], **findings: Any) -> Result:
+    def result(self, splits: list[Split], epsilons: Sequence[float | None], **findings: Any) -> Result:
         # A shared result should not tell where its author keeps files.
         weights = self.recipe.weights and Path(self.recipe.weights).name
         result = Result(
@@ -62,6 +79,7 @@ class Study:
             synthetic=any(is_synthetic(photo.path) for photo in self.photos.photos),
             photos=self.photos.summary(),
             split=describe(self.photos, self.recipe, splits),
+            privacy=Privacy(epsilon=max(filter(None, epsilons)), delta=self.recipe.delta) if any(epsilons) else None,
             warnings=[],
             **findings,
         )

@@ -1,5 +1,6 @@
 """Centralised training on its own: one split, or cross-validation."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +9,10 @@ from cropfed.common.files import require_outside
 from cropfed.common.progress import Progress
 from cropfed.common.recipe import Recipe
 from cropfed.common.result import Result
-from cropfed.models.trunk import trunk_file
+from cropfed.models.footprint import require_memory
 from cropfed.partitions import splits
 from cropfed.photos.layout import list_photos
-from cropfed.simulations.baselines import train_centralised
+from cropfed.simulations.baselines import train_here
 from cropfed.simulations.run_folder import claim
 from cropfed.simulations.study import Study
 
@@ -29,24 +30,29 @@ def train_in_one_place(
     """With `folds`, the scores pool every fold's held-out photos, and the saved model has seen all photos."""
     require_outside(photos, out)
     listing = list_photos(photos, by_farm=recipe.partition == "folders")
+    require_memory(recipe, workers=0)
     with claim(out, overwrite=overwrite) as run:
         study = Study.prepare(listing, recipe, groups, progress)
         parts = [splits.hold_out(study.photos, recipe)] if folds is None else splits.folds(study.photos, recipe, folds)
         answers = []
         for number, split in enumerate(parts, 1):
             task = f"Fold {number} of {folds}" if folds else "Training"
-            state, epochs = train_centralised(study, split.train, split.test, progress, task)
-            answers.append(study.method.probabilities(state, study.examples(split.test)))
+            trained = train_here(study, split.train, split.val, split.test, partial(progress.update, task))
+            answers.append(study.method.probabilities(trained.state, study.examples(split.test)))
         if folds:
-            everything = np.arange(len(study.photos.photos))
-            state, epochs = train_centralised(study, everything, everything[:0], progress, "Training on all photos")
+            whole = splits.with_validation(study.photos, recipe, splits.Split(np.zeros_like(parts[0].held_out)))
+            report = partial(progress.update, "Training on all photos")
+            trained = train_here(study, whole.train, whole.val, whole.test, report)
         accuracies = [study.right(answer, split.test).mean() for answer, split in zip(answers, parts, strict=True)]
         result = study.result(
             parts,
+            [trained.epsilon],
             centralised=study.score(np.concatenate(answers), np.concatenate([s.test for s in parts]), curves=True),
             fold_accuracies=accuracies if folds else None,
-            centralised_epochs=epochs,
+            centralised_epochs=trained.epochs,
+            kept_epoch=trained.kept_epoch,
         )
+        trunk = study.method.trunk_file(trained.state)
         run.begin(recipe)
-        run.finish(result, recipe, trunk_file(recipe).read_bytes(), state)
+        run.finish(result, recipe, trunk, trained.state)
     return result

@@ -10,6 +10,7 @@ import pytest
 
 from cropfed.common import gpus, probes
 from cropfed.common.probes import Probe, Usage, total_usage
+from cropfed.common.recipe import Recipe
 from cropfed.simulations.workers import plan_workers
 
 
@@ -60,7 +61,9 @@ def test_gpu_figures_cover_the_visible_gpus_and_are_null_without(two_gpus, monke
 
 @pytest.mark.parametrize(("workers", "share"), [(1, 1.0), (2, 1.0), (4, 0.5), (5, 0.333)])
 def test_workers_share_the_gpus(two_gpus, workers, share):
-    assert f"client-resources-num-gpus={share} init-args-num-gpus=2" in plan_workers(8, workers).federation_config(8)
+    assert f"client-resources-num-gpus={share} init-args-num-gpus=2" in plan_workers(
+        Recipe(farms=8), workers
+    ).federation_config(8)
 
 
 def test_gpu_memory_growth_is_on_before_tensorflow_loads():

@@ -9,11 +9,16 @@ from cropfed.common.recipe import Recipe
 from cropfed.learning.dense_head import DenseHead
 from cropfed.learning.exact import Exact
 from cropfed.learning.examples import Examples
-from cropfed.learning.method import WeightedMean
+from cropfed.learning.method import Turn, WeightedMean
+from cropfed.learning.privacy.ledger import Ledger
 from cropfed.models.head import layer_names, standardise
-from cropfed.models.networks import build_head
+from cropfed.models.trainable import trainable_head
 
 WIDTH, CLASSES = 12, 3
+
+
+def turn(seed=0):
+    return Turn(Ledger(Recipe()), [seed])
 
 
 def blobs(seed, count=150):
@@ -21,12 +26,12 @@ def blobs(seed, count=150):
     labels = rng.integers(CLASSES, size=count)
     features = 5 + rng.normal(size=(count, WIDTH)) + 4 * np.eye(WIDTH)[labels]
     features[:, -1] = 0  # Real trunks have dead channels.
-    return Examples(features.astype(np.float32), labels)
+    return Examples(features.astype(np.float32), labels, np.arange(count))
 
 
 def test_exact_is_scikit_learns_ridge():
     examples = blobs(0)
-    [head] = Exact(Recipe(ridge=0.1), CLASSES, WIDTH).fit(examples)
+    [head] = Exact(Recipe(ridge=0.1), CLASSES, WIDTH).fit(examples, turn().ledger)
     ridge = Ridge(alpha=0.1 * len(examples)).fit(standardise(head, examples.inputs), np.eye(CLASSES)[examples.labels])
     assert head["kernel_0"] / 8 == pytest.approx(ridge.coef_.T, abs=1e-5)
     assert head["bias_0"] / 8 == pytest.approx(ridge.intercept_, abs=1e-5)
@@ -36,11 +41,11 @@ def test_exact_is_scikit_learns_ridge():
 def test_any_partition_gives_the_centralised_model(seed, cuts):
     examples, method, mean = blobs(seed), Exact(Recipe(), CLASSES, WIDTH), WeightedMean()
     for own in np.split(np.argsort(examples.labels), sorted(cuts)):
-        reply = method.contribute("moments", {}, Examples(examples.inputs[own], examples.labels[own]), ())
+        reply = method.contribute("moments", {}, Examples(examples.inputs[own], examples.labels[own], own), turn())
         assert shapes_of(reply) == method.reply_shapes("moments", {})
         assert method.implausible("moments", reply) is None
         mean.add(reply, len(own))
-    [centralised] = method.fit(examples)
+    [centralised] = method.fit(examples, turn().ledger)
     for name, array in method.combine("moments", {}, mean.result()).items():
         assert array == pytest.approx(centralised[name], abs=1e-6)
 
@@ -48,17 +53,17 @@ def test_any_partition_gives_the_centralised_model(seed, cuts):
 @pytest.mark.parametrize("name", ["x", "xx", "xy", "y"])
 def test_moments_that_no_photos_could_give_are_noticed(name):
     method = Exact(Recipe(), CLASSES, WIDTH)
-    reply = method.contribute("moments", {}, blobs(0), ())
+    reply = method.contribute("moments", {}, blobs(0), turn())
     assert method.implausible("moments", reply | {name: reply[name] / 2})
 
 
 def test_the_head_learns_and_numpy_runs_it_as_keras_does():
     recipe, held_out = Recipe(method="head", rounds=8), blobs(1)
     method = DenseHead(recipe, CLASSES, WIDTH)
-    *_, state = method.fit(blobs(0))
+    *_, state = method.fit(blobs(0), turn().ledger)
     probabilities = method.probabilities(state, held_out)
     assert (probabilities.argmax(axis=1) == held_out.labels).mean() > 0.9
-    network = build_head(recipe, WIDTH, CLASSES)
+    network = trainable_head(recipe, WIDTH, CLASSES).network
     network.set_weights([state[name] for name in layer_names(3)])
     odds = np.exp(network(standardise(state, held_out.inputs)).numpy())
     assert probabilities == pytest.approx(odds / odds.sum(axis=1, keepdims=True), abs=1e-5)
@@ -66,7 +71,7 @@ def test_the_head_learns_and_numpy_runs_it_as_keras_does():
 
 def test_a_worker_keeps_nothing_of_the_farm_before():
     method = DenseHead(Recipe(method="head", dropout=0.3), CLASSES, WIDTH)
-    state = method.combine("scale", method.start(), method.contribute("scale", {}, blobs(0), ()))
-    first, other, again = (method.contribute("train", state, blobs(seed), [seed]) for seed in (0, 1, 0))
+    state = method.combine("scale", method.start(), method.contribute("scale", {}, blobs(0), turn()))
+    first, other, again = (method.contribute("train", state, blobs(seed), turn(seed)) for seed in (0, 1, 0))
     assert all((first[name] == again[name]).all() for name in first)
     assert (first["kernel_0"] != other["kernel_0"]).any()

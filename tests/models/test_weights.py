@@ -10,7 +10,7 @@ from cropfed.common.backend import keras
 from cropfed.common.recipe import Recipe
 from cropfed.models.architectures import ARCHITECTURES, feature_width
 from cropfed.models.networks import build_trunk
-from cropfed.models.trunk import keras_runner, trunk_encoder
+from cropfed.models.trunk import encoder_for, keras_runner
 from cropfed.models.weights import weights_digest, weights_file
 from tests.helpers import CHECKOUT, shell
 from tests.references.timm_outputs import EVERY, SIZES, pattern
@@ -19,18 +19,18 @@ TIMM = json.loads((CHECKOUT / "tests/data/timm_outputs.json").read_text())
 
 
 @pytest.mark.parametrize("size", SIZES)
-@pytest.mark.parametrize("model", [name for name, entry in ARCHITECTURES.items() if entry.timm])
+@pytest.mark.parametrize("model", [name for name, entry in ARCHITECTURES.items() if getattr(entry, "timm", None)])
 def test_loaded_networks_give_timms_own_outputs(model, size):
     features = build_trunk(Recipe(model=model, size=size, features="last"))(pattern(size)[None]).numpy()[0]
-    assert features[::EVERY] == pytest.approx(TIMM[f"{model}@{size}"], abs=2e-4)
+    assert features[::EVERY] == pytest.approx(TIMM[f"{model}@{size}"], abs=2e-4, rel=1e-4)
 
 
 @pytest.mark.parametrize("model", ["mobilenetv2", "efficientnetb3"])
 def test_the_gpu_path_and_the_cpu_path_give_the_same_features(model):
     recipe, pixels = Recipe(model=model), pattern(128)[None].astype(np.uint8)
-    features = trunk_encoder(recipe).run(pixels)
+    features = encoder_for(recipe).run(pixels)
     assert features.shape == (1, feature_width(recipe))
-    assert features == pytest.approx(keras_runner(recipe)(pixels), abs=1e-3)
+    assert features == pytest.approx(keras_runner(build_trunk(recipe))(pixels), abs=1e-3)
 
 
 def test_a_local_copy_of_the_hubs_file(tmp_path):

@@ -116,3 +116,13 @@ def test_partition_writes_farm_folders_that_read_back(leaves, tmp_path):
     with pytest.raises(cropfed.CropfedError, match="inside the photo folder"):
         cropfed.partition(leaves, leaves / "farms")
     assert snapshot(leaves) == before
+
+
+@given(SEEDS)
+def test_validation_comes_from_the_training_side_in_whole_groups(seed):
+    photos, recipe = with_copies(seed), Recipe(method="full", seed=seed, val_share=0.2, test_share=0.1)
+    split = hold_out(photos, recipe)
+    assert split.test.tolist() == hold_out(photos, Recipe(seed=seed, test_share=0.1)).test.tolist()
+    assert sum(len(set(photos.groups[side])) for side in (split.train, split.val, split.test)) == 200
+    assert len(split.val) / len(photos.labels) == pytest.approx(0.2, abs=0.04)
+    assert sorted(np.concatenate([share.val for share in deal(photos, split, recipe)])) == split.val.tolist()

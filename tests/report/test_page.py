@@ -70,3 +70,12 @@ def test_a_centralised_report(browser, trained):
     page = opened(browser, trained[0] / "report.html", 360)
     assert f"{trained[1].centralised.accuracy:.1%}" in page.locator("h1").inner_text()
     assert page.locator("#farms").count() == 0
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_a_comparison_page_links_to_its_runs(browser, leaves, tmp_path, width):
+    grid = cropfed.compare(leaves, tmp_path, partitions="centralised", seeds="0,1")
+    page = opened(browser, tmp_path / "report.html", width)
+    assert f"{(grid.cells[0].accuracy + grid.cells[1].accuracy) / 2:.1%} ±" in page.locator("td").first.inner_text()
+    page.locator("li a").last.click()
+    assert f"{grid.cells[1].accuracy:.1%}" in page.locator("h1").inner_text()

@@ -5,7 +5,7 @@ from cropfed import CropfedError
 from cropfed.common.messages import Reply, decode, encode
 from cropfed.common.probes import Usage
 from cropfed.learning.metrics import tally
-from cropfed.server.checkpoint import Checkpoints, Mark
+from cropfed.server.checkpoint import Checkpoint, Checkpoints, Mark
 from cropfed.server.checks import array_problem, tally_problem
 
 
@@ -44,9 +44,9 @@ def test_messages_survive_a_round_trip_and_damage_is_a_value_error():
 
 def test_a_checkpoint_reads_back_and_damage_is_named(tmp_path):
     checkpoints, mark, turned = Checkpoints(tmp_path), Mark(round=2, fingerprint="abc"), np.arange(6.0).reshape(2, 3).T
-    checkpoints.save(mark, {"w": turned})
-    assert checkpoints.load()[0] == mark
-    assert (checkpoints.load()[1]["w"] == turned).all()
-    (tmp_path / "state.safetensors").write_bytes(b"half")
+    checkpoints.save(Checkpoint(mark, {"w": turned}))
+    assert checkpoints.load().mark == mark
+    assert (checkpoints.load().state["w"] == turned).all()
+    (tmp_path / "state-00002.safetensors").write_bytes(b"half")
     with pytest.raises(CropfedError, match="damaged"):
         checkpoints.load()

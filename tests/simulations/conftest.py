@@ -15,12 +15,12 @@ def federate():
     """Simulations that share one real Flower for each number of farms, with tests/faulty_farms.py as the farms."""
     engines = {}
 
-    def engine_for(farms):
-        if farms not in engines:
+    def engine_for(recipe):
+        if (farms := recipe.farms) not in engines:
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(engine, "CLIENT_APP", "tests.faulty_farms:app")
                 patch.setenv("PYTHONPATH", str(CHECKOUT))
-                engines[farms] = running.enter_context(engine.OwnEngine(farms, plan_workers(farms, 2)))
+                engines[farms] = running.enter_context(engine.OwnEngine(farms, plan_workers(recipe, 2)))
         return nullcontext(engines[farms])
 
     def simulate(photos, out, recipe="default", *, resume=False, **settings):

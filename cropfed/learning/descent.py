@@ -1,0 +1,107 @@
+"""What `head` and `full` share: epochs of gradient descent, in a farm's round or in one place."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cropfed.common.arrays import Array, Arrays, Shapes
+from cropfed.learning.batches import poisson_batches, shuffled_batches
+from cropfed.learning.examples import Examples
+from cropfed.learning.method import TRAIN, Method, Turn
+from cropfed.learning.privacy.ledger import Ledger
+from cropfed.models.head import SCALING
+
+if TYPE_CHECKING:
+    from cropfed.learning.trainer import Trainer
+    from cropfed.models.trainable import Trainable
+
+
+class Descent(Method):
+    """The first round may open with a step of the subclass's own."""
+
+    @property
+    @abstractmethod
+    def _opening(self) -> Sequence[str]: ...
+
+    @abstractmethod
+    def _build(self) -> "Trainable": ...
+
+    @property
+    def _usual_rate(self) -> float:
+        return 1e-3
+
+    def _ready(self, state: Arrays, examples: Examples) -> Examples:
+        """The examples as the network takes them."""
+        return examples
+
+    def _vary(self, inputs: Array, rng: np.random.Generator) -> Array:
+        return inputs
+
+    def warm_up(self) -> None:
+        _ = self._trainer
+
+    def steps(self, round_number: int) -> Sequence[str]:
+        return (*self._opening, TRAIN) if round_number == 1 else (TRAIN,)
+
+    def contribute(self, step: str, state: Arrays, examples: Examples, turn: Turn) -> Arrays:
+        recipe = self.recipe
+        epochs = range((turn.round - 1) * recipe.epochs, turn.round * recipe.epochs)
+        for _ in self._descend(state, examples, turn, epochs, recipe.proximal_mu):
+            pass
+        return self._trainer.weights()
+
+    def reply_shapes(self, step: str, state: Arrays) -> Shapes:
+        return {name: array.shape for name, array in state.items() if name not in SCALING}
+
+    def combine(self, step: str, state: Arrays, mean: Arrays) -> Arrays:
+        return state | {name: array.astype(np.float32, copy=False) for name, array in mean.items()}
+
+    def fit(self, examples: Examples, ledger: Ledger) -> Iterator[Arrays]:
+        """As many passes over the photos as the federation makes, with one optimiser throughout."""
+        state, turn = self.start(), Turn(ledger, [self.recipe.seed])
+        for step in self._opening:
+            state = self.combine(step, state, self.contribute(step, state, examples, turn))
+        for _ in self._descend(state, examples, turn, range(self.recipe.total_epochs), pull=0.0):
+            state = state | self._trainer.weights()
+            yield state
+
+    @cached_property
+    def _trainer(self) -> "Trainer":
+        from cropfed.learning.trainer import Trainer
+
+        return Trainer(self._build(), self.recipe)
+
+    def _dense_start(self, hidden: Sequence[int]) -> Arrays:
+        """Glorot's uniform start, drawn here so that it needs no TensorFlow."""
+        rng = np.random.default_rng([self.recipe.seed, 3])
+        state: Arrays = {}
+        for layer, shape in enumerate(pairwise((self.width, *hidden, self.classes))):
+            state[f"kernel_{layer}"] = (2 * rng.random(shape, np.float32) - 1) * (6 / sum(shape)) ** 0.5
+            state[f"bias_{layer}"] = np.zeros(shape[1], np.float32)
+        return state
+
+    def _descend(self, state: Arrays, examples: Examples, turn: Turn, epochs: range, pull: float) -> Iterator[None]:
+        """Pauses after each epoch."""
+        recipe, trainer, examples = self.recipe, self._trainer, self._ready(state, examples)
+        # In private training even dropout is unseeded: known masks would tie a unit's gradient to its place in a batch.
+        rng = np.random.default_rng(None if recipe.private else turn.seed)
+        trainer.reset(state, rng, pull)
+        for epoch in epochs:
+            if recipe.private:
+                paid = turn.ledger.spend_on_epoch(examples.unit_count, recipe.total_epochs - epoch)
+                batches = list(poisson_batches(examples.units, paid.rate, paid.steps))
+            else:
+                batches = shuffled_batches(examples.labels, recipe.batch_size, rng, oversample=recipe.oversample)
+            rate = recipe.learning_rate or self._usual_rate
+            trainer.set_learning_rate(rate / (1 + recipe.decay * epoch * len(batches)))
+            for batch in batches:
+                inputs = self._vary(examples.inputs[batch], rng)
+                if recipe.private:
+                    trainer.private_step(inputs, examples.labels[batch], paid.noise, paid.expected_batch)
+                else:
+                    trainer.step(inputs, examples.labels[batch])
+            yield

@@ -1,0 +1,114 @@
+"""Method `full`: a whole Keras network, from scratch or fine-tuned. Its examples are pixels, read as needed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cropfed.common.arrays import Array, Arrays, Shapes
+from cropfed.learning.descent import Descent
+from cropfed.learning.exact import MOMENTS, Exact
+from cropfed.learning.examples import Examples, Rows
+from cropfed.learning.method import Turn
+from cropfed.models.architectures import architecture_of, starts_pretrained
+from cropfed.models.convert import to_litert
+from cropfed.models.head import STATISTIC, apply_head
+from cropfed.models.trunk import keras_runner
+from cropfed.photos.augment import augment
+
+if TYPE_CHECKING:
+    from cropfed.models.trainable import Trainable
+
+_AT_ONCE = 32
+_FINE_TUNING_RATE = 1e-5
+
+
+@dataclass(frozen=True)
+class _Features:
+    """Pixel rows as seen through a trunk."""
+
+    pixels: Rows
+    run: Callable[[Array], Array]
+
+    def __getitem__(self, indices: Array) -> Array:
+        parts = np.split(indices, range(_AT_ONCE, len(indices), _AT_ONCE))
+        return np.concatenate([self.run(self.pixels[part]) for part in parts])
+
+
+class Full(Descent):
+    @property
+    def _opening(self) -> Sequence[str]:
+        """Fine-tuning starts from the `exact` head, unless its moments would undo privacy or the median."""
+        recipe = self.recipe
+        return (MOMENTS,) if starts_pretrained(recipe) and not recipe.private and recipe.strategy != "median" else ()
+
+    @property
+    def _usual_rate(self) -> float:
+        """A head that is already fitted is undone by large steps."""
+        return _FINE_TUNING_RATE if self._opening else super()._usual_rate
+
+    def start(self) -> Arrays:
+        _, _, first_weights = self._trunk
+        scaling = {"mean": np.zeros(self.width, np.float32), "deviation": np.ones(self.width, np.float32)}
+        return first_weights | scaling | self._dense_start(architecture_of(self.recipe).hidden)
+
+    def contribute(self, step: str, state: Arrays, examples: Examples, turn: Turn) -> Arrays:
+        if step == MOMENTS:
+            return self._exact.contribute(step, state, self._features(state, examples), turn)
+        return super().contribute(step, state, examples, turn)
+
+    def reply_shapes(self, step: str, state: Arrays) -> Shapes:
+        return self._exact.reply_shapes(step, state) if step == MOMENTS else super().reply_shapes(step, state)
+
+    def implausible(self, step: str, arrays: Arrays) -> str | None:
+        if step == MOMENTS:
+            return self._exact.implausible(step, arrays)
+        variances = [array for name, array in arrays.items() if name.startswith(STATISTIC)][1::2]
+        return "a variance is negative" if any((each < 0).any() for each in variances) else None
+
+    def combine(self, step: str, state: Arrays, mean: Arrays) -> Arrays:
+        return super().combine(step, state, self._exact.combine(step, state, mean) if step == MOMENTS else mean)
+
+    def probabilities(self, state: Arrays, examples: Examples) -> Array:
+        """In float32 and with the saved model's own head, whatever precision trained it."""
+        chunks = [apply_head(state, features) for features, _ in self._features(state, examples).chunks(256)]
+        return np.concatenate([np.empty((0, self.classes)), *chunks])
+
+    def trunk_file(self, state: Arrays) -> bytes:
+        return to_litert(self._trunk_with(state))
+
+    @cached_property
+    def _exact(self) -> Exact:
+        return Exact(self.recipe, self.classes, self.width)
+
+    @cached_property
+    def _trunk(self) -> tuple[Any, dict[str, Any], Arrays]:
+        """A float32 trunk for inference, the variables that a state sets, and their first values."""
+        from cropfed.models.trainable import trainable_trunk
+
+        trunk, variables = trainable_trunk(self.recipe)
+        return trunk, variables, {name: variable.numpy() for name, variable in variables.items()}
+
+    @cached_property
+    def _run(self) -> Callable[[Array], Array]:
+        return keras_runner(self._trunk[0])
+
+    def _trunk_with(self, state: Arrays) -> Any:
+        trunk, variables, _ = self._trunk
+        for name, variable in variables.items():
+            variable.assign(state[name])
+        return trunk
+
+    def _features(self, state: Arrays, examples: Examples) -> Examples:
+        self._trunk_with(state)
+        return replace(examples, inputs=_Features(examples.inputs, self._run))
+
+    def _build(self) -> "Trainable":
+        from cropfed.models.trainable import trainable_network
+
+        return trainable_network(self.recipe, self.classes)
+
+    def _vary(self, inputs: Array, rng: np.random.Generator) -> Array:
+        return augment(inputs, self.recipe.augment, rng) if len(inputs) else inputs

@@ -1,0 +1,1 @@
+"""DP-SGD: its noise, its accounts and its clipped gradients."""

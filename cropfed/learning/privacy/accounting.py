@@ -1,0 +1,61 @@
+"""From releases to ε and back, with dp-accounting's Rényi accountant."""
+
+import logging
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+from cropfed.common.record import Record
+
+_MOST_NOISE = 1e4
+
+
+class Release(Record):
+    """`times` noisy sums, each over a Poisson sample of the units. `noise` is in units of one unit's share."""
+
+    noise: float
+    rate: float = 1.0
+    times: int = 1
+
+
+def epsilon_of(releases: Iterable[Release], delta: float) -> float:
+    return float(_accountant().compose(_event(releases)).get_epsilon(delta))
+
+
+@lru_cache(maxsize=4096)
+def noise_for(
+    epsilon: float, delta: float, spent: tuple[Release, ...] = (), rate: float = 1.0, times: int = 1
+) -> float | None:
+    """The least noise with which `times` more releases stay within ε, or None if there is no room."""
+    import dp_accounting
+
+    def with_noise(noise: float) -> list[Release]:
+        return [*spent, Release(noise=noise, rate=rate, times=times)]
+
+    if epsilon_of(with_noise(_MOST_NOISE), delta) > epsilon:
+        return None
+    guess = dp_accounting.LowerEndpointAndGuess(0.02, 2.0)
+    return float(
+        dp_accounting.calibrate_dp_mechanism(
+            _accountant, lambda noise: _event(with_noise(noise)), epsilon, delta, guess, tol=1e-3
+        )
+    )
+
+
+def _accountant() -> Any:
+    import dp_accounting
+
+    # It warns of each order that it leaves out, which can only raise ε.
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    return dp_accounting.rdp.RdpAccountant()
+
+
+def _event(releases: Iterable[Release]) -> Any:
+    import dp_accounting as dp
+
+    return dp.ComposedDpEvent(
+        [
+            dp.SelfComposedDpEvent(dp.PoissonSampledDpEvent(each.rate, dp.GaussianDpEvent(each.noise)), each.times)
+            for each in releases
+        ]
+    )

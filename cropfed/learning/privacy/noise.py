@@ -1,0 +1,35 @@
+"""Randomness that privacy rests on. It comes from the operating system's entropy, and no seed reaches it."""
+
+import os
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+from cropfed.common.arrays import Array
+
+_PAIRS_AT_ONCE = 2**15  # Small enough to stay in the processor's cache.
+_ZEROS = bytes(12 * _PAIRS_AT_ONCE)
+
+
+def uniform(count: int) -> Array:
+    """In [0, 1)."""
+    return np.asarray((np.frombuffer(os.urandom(8 * count), np.uint64) >> 11) * 2.0**-53)
+
+
+def gaussian(count: int) -> Array:
+    """Standard normal float32, by Box and Muller's transform.
+
+    Asking the kernel for millions of numbers would cost more than the step itself, so a fresh key from it
+    drives AES in counter mode. The radius gets 63 bits: with float32's 24, the tails would stop at 5.8.
+    """
+    stream = Cipher(algorithms.AES(os.urandom(32)), modes.CTR(bytes(16))).encryptor()
+    noise = np.empty((2, (count + 1) // 2), np.float32)
+    for start in range(0, noise.shape[1], _PAIRS_AT_ONCE):
+        pairs = min(_PAIRS_AT_ONCE, noise.shape[1] - start)
+        bits = stream.update(_ZEROS[: 12 * pairs])
+        shares = np.abs(np.frombuffer(bits, np.int64, pairs).astype(np.float32)) * 2.0**-63 + 2.0**-64
+        radius = np.sqrt(-2 * np.log(shares))
+        angle = np.frombuffer(bits, np.int32, pairs, 8 * pairs).astype(np.float32) * (np.pi * 2.0**-31)
+        np.multiply(radius, np.cos(angle), out=noise[0, start : start + pairs])
+        np.multiply(radius, np.sin(angle), out=noise[1, start : start + pairs])
+    return noise.ravel()[:count]

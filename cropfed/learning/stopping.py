@@ -1,0 +1,17 @@
+"""Early stopping: keep the round with the least validation loss, and stop when none has beaten it for a while."""
+
+from cropfed.common.record import Record
+
+
+class Best(Record):
+    round: int = 0
+    loss: float | None = None
+
+    def after(self, number: int, loss: float | None) -> "Best":
+        """While nothing has been validated, the latest round is the best."""
+        if self.loss is None or (loss is not None and loss < self.loss):
+            return Best(round=number, loss=loss)
+        return self
+
+    def out_of_patience(self, number: int, patience: int | None) -> bool:
+        return patience is not None and number - self.round >= patience

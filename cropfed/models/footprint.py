@@ -1,0 +1,75 @@
+"""Whether training a whole network fits in memory, estimated before anything is built."""
+
+import math
+from itertools import pairwise
+from pathlib import Path
+
+import psutil
+
+from cropfed.common.errors import CropfedError
+from cropfed.common.gpus import smallest_gpu_bytes, visible_gpus
+from cropfed.common.recipe import Recipe
+from cropfed.models.architectures import architecture_of, feature_width, starts_pretrained
+
+PRIVATE_CHUNK = 32
+"""A private step works through its batch this many photos at a time, at most."""
+
+_PROCESS_BYTES = 1.1e9  # TensorFlow, loaded.
+_FLOWER_BYTES = 1e9
+_SOME_CLASSES = 10
+# Copies of the weights. A trainer holds the network, its gradient, Adam's two moments, and states in and out.
+_TRAINER_COPIES, _GPU_COPIES = 10, 5
+# A federation adds messages in both directions, the server's sums in float64, and its checkpoint.
+_SERVER_COPIES, _COPIES_PER_FARM = 8, 2
+
+
+def available_bytes() -> float:
+    """A container's limit counts, which the kernel's own figure ignores."""
+    limit = Path("/sys/fs/cgroup/memory.max")
+    capped = limit.read_text().strip() if limit.exists() else "max"
+    return min(psutil.virtual_memory().available, float("inf" if capped == "max" else capped))
+
+
+def fits(recipe: Recipe, workers: int) -> bool:
+    return all(needed <= there for _, needed, there in _budgets(recipe, workers))
+
+
+def require_memory(recipe: Recipe, workers: int) -> None:
+    """`workers` is 0 for training in one place."""
+    for where, needed, there in _budgets(recipe, workers):
+        if needed > there:
+            smaller = range(recipe.size - 1, architecture_of(recipe).smallest - 1, -1)
+            # With a tenth to spare, as free memory drifts between two commands.
+            size = next((s for s in smaller if _fits_with_room(recipe.model_copy(update={"size": s}), workers)), None)
+            fix = f"--size {size} would fit." if size else "No size fits: use a smaller batch_size or another model."
+            raise CropfedError(
+                f"Training {recipe.model} at {recipe.size} px needs about {needed / 1e9:.1f} GB of {where}, and "
+                f"{there / 1e9:.1f} GB is free. {fix}" + (" Fewer --workers need less." if workers > 1 else "")
+            )
+
+
+def _fits_with_room(recipe: Recipe, workers: int) -> bool:
+    return all(needed <= 0.9 * there for _, needed, there in _budgets(recipe, workers))
+
+
+def _budgets(recipe: Recipe, workers: int) -> list[tuple[str, float, float]]:
+    """Each kind of memory, the bytes needed, and the bytes there are."""
+    if recipe.method != "full":
+        return []
+    architecture = architecture_of(recipe)
+    dense = sum(a * b for a, b in pairwise((feature_width(recipe), *architecture.hidden, _SOME_CLASSES)))
+    weights = 4 * (architecture.parameters + dense)
+    batch = min(recipe.batch_size, PRIVATE_CHUNK) if recipe.private else recipe.batch_size
+    # Frozen layers keep nothing for the backward pass. A private step keeps each layer's gradient too.
+    kept = (max(recipe.unfreeze, 0.25) if starts_pretrained(recipe) else 1) * (2 if recipe.private else 1)
+    maps = 4 * batch * recipe.size**2 * architecture.activations * kept
+
+    gpu = smallest_gpu_bytes()
+    trainer = _PROCESS_BYTES + _TRAINER_COPIES * weights + (0 if gpu else maps)
+    server = _FLOWER_BYTES + _PROCESS_BYTES + (_SERVER_COPIES + _COPIES_PER_FARM * recipe.farms) * weights
+    budgets = [("memory", workers * trainer + server if workers else trainer, available_bytes())]
+    return budgets + (
+        [("GPU memory", max(math.ceil(workers / len(visible_gpus())), 1) * (_GPU_COPIES * weights + maps), gpu)]
+        if gpu
+        else []
+    )

@@ -1,0 +1,192 @@
+"""A grid of runs that share one Flower and one cache, and carry on where they stopped."""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cropfed.common.errors import CropfedError
+from cropfed.common.files import StrPath, require_outside, sha256_of, write_atomically
+from cropfed.common.progress import Progress
+from cropfed.common.recipe import Recipe
+from cropfed.common.recipe_file import load_recipe
+from cropfed.common.record import parse_stored
+from cropfed.common.result import CENTRALISED, Result
+from cropfed.photos.walk import walk
+from cropfed.report.grid import Grid, cell_of, grid_csv, grid_page
+from cropfed.simulations.engine import Engine, OwnEngine
+from cropfed.simulations.run_folder import RunFolder
+from cropfed.simulations.settings import resolve
+from cropfed.simulations.simulate import simulate_federation
+from cropfed.simulations.train import train_in_one_place
+from cropfed.simulations.workers import Workers, plan_workers
+
+_PARTITIONS = (CENTRALISED, "iid", "dirichlet", "folders")
+_GRID = "comparison.json"
+
+
+@dataclass(frozen=True)
+class Axes:
+    """An empty axis has the recipe's own value."""
+
+    models: Sequence[str] = ()
+    partitions: Sequence[str] = ()
+    splits: Sequence[str] = ()
+    seeds: Sequence[int | str] = ()
+
+
+@dataclass(frozen=True)
+class _Planned:
+    partition: str
+    recipe: Recipe
+
+    @property
+    def name(self) -> str:
+        return f"{self.recipe.model}-{self.partition}-{self.recipe.split}-seed{self.recipe.seed}"
+
+
+@dataclass
+class _Notes(Progress):
+    """Says each thing once, however many runs it holds for."""
+
+    outer: Progress
+    said: set[str] = field(default_factory=set)
+
+    def update(self, task: str, done: int, total: int | None) -> None:
+        self.outer.update(task, done, total)
+
+    def note(self, text: str) -> None:
+        if text not in self.said:
+            self.said.add(text)
+            self.outer.note(text)
+
+
+class _SharedEngine:
+    """Started when a run first needs it, and again only after it died or for other workers."""
+
+    def __init__(self, wanted: int | None) -> None:
+        self._wanted, self._stack = wanted, ExitStack()
+        self._running: tuple[OwnEngine, Workers] | None = None
+
+    def __call__(self, recipe: Recipe) -> AbstractContextManager[Engine]:
+        workers = plan_workers(recipe, self._wanted)
+        if not (self._running and self._running[0].alive() and self._running[1] == workers):
+            self.close()
+            self._running = self._stack.enter_context(OwnEngine(recipe.farms, workers)), workers
+        return nullcontext(self._running[0])
+
+    def close(self) -> None:
+        self._stack.close()
+        self._running = None
+
+
+def compare_runs(
+    photos: Path,
+    out: Path,
+    source: StrPath | Recipe,
+    axes: Axes,
+    options: dict[str, Any],
+    *,
+    groups: Path | None,
+    workers: int | None,
+    overwrite: bool,
+    progress: Progress,
+) -> Grid:
+    """A run that fails gets its reason in the table, and the others go on."""
+    require_outside(photos, out)
+    progress = _Notes(progress)
+    plans = _plan(source, axes, options, progress)
+    fingerprint = _fingerprint(photos, groups)
+    _claim(out, fingerprint, plans, overwrite)
+    grid = Grid(photos=fingerprint, cells=[])
+    _write(out, grid)
+    with closing(_SharedEngine(workers)) as engine:
+        for done, plan in enumerate(plans):
+            progress.update("Runs", done, len(plans))
+            folder, finished = out / plan.name, out / plan.name / "result.json"
+            try:
+                if finished.exists():
+                    result = parse_stored(Result, finished.read_bytes(), finished)
+                elif plan.partition == CENTRALISED:
+                    result = train_in_one_place(
+                        photos, folder, plan.recipe, folds=None, groups=groups, overwrite=True, progress=progress
+                    )
+                else:
+                    result = simulate_federation(
+                        photos,
+                        folder,
+                        plan.recipe,
+                        engine,
+                        groups=groups,
+                        overwrite=False,
+                        resume=True,
+                        progress=progress,
+                    )
+                cell = cell_of(plan.name, plan.partition, plan.recipe, result)
+            except CropfedError as error:
+                cell = cell_of(plan.name, plan.partition, plan.recipe, str(error))
+            grid = grid.model_copy(update={"cells": [*grid.cells, cell]})
+            _write(out, grid)
+    progress.update("Runs", len(plans), len(plans))
+    return grid
+
+
+def _plan(source: StrPath | Recipe, axes: Axes, options: dict[str, Any], progress: Progress) -> list[_Planned]:
+    """All settings are checked before the first run starts."""
+    plans = {}
+    given = {"baselines": False} | {key: value for key, value in options.items() if value is not None}
+    each: list[Sequence[Any]] = [axis or [None] for axis in (axes.models, axes.partitions, axes.splits, axes.seeds)]
+    for model, partition, split, seed in itertools.product(*each):
+        if partition not in (None, *_PARTITIONS):
+            raise CropfedError(f"bad value '{partition}' for 'partitions'. Choose from: {', '.join(_PARTITIONS)}.")
+        cell = {
+            "model": model,
+            "partition": None if partition == CENTRALISED else partition,
+            "split": split,
+            "seed": seed,
+        }
+        alpha_is_used = {} if partition in (None, "dirichlet") else {"alpha": None}
+        recipe = resolve(source, given | alpha_is_used | {k: v for k, v in cell.items() if v is not None}, progress)
+        plan = _Planned(partition or recipe.partition, recipe)
+        plans[plan.name] = plan
+    return list(plans.values())
+
+
+def _fingerprint(photos: Path, groups: Path | None) -> str:
+    files = [(str(path.relative_to(photos)), path.stat().st_size) for path in walk(photos)[0].everything()]
+    return hashlib.sha256(json.dumps([files, groups and groups.is_file() and sha256_of(groups)]).encode()).hexdigest()
+
+
+def _claim(out: Path, fingerprint: str, plans: list[_Planned], overwrite: bool) -> None:
+    """Runs of other photos or settings never enter the table."""
+    stored = out / _GRID
+    if out.exists() and not stored.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise CropfedError(f"{out} is neither empty nor an earlier comparison. Choose another --out.")
+    if overwrite:
+        for run in (RunFolder(folder) for folder in out.glob("*/")):
+            if run.holds_a_run():
+                run.remove()
+    elif stored.exists():
+        fix = "Choose another --out, or add --overwrite to start again."
+        if parse_stored(Grid, stored.read_bytes(), stored).photos != fingerprint:
+            raise CropfedError(f"The comparison in {out} is of other photos or groups. {fix}")
+        for plan in plans:
+            run = RunFolder(out / plan.name)
+            if (
+                run.holds_a_run()
+                and load_recipe(run.recipe_file, farms=plan.recipe.farms if plan.partition == "folders" else None)
+                != plan.recipe
+            ):
+                raise CropfedError(f"The run {plan.name} in {out} has other settings. {fix}")
+    out.mkdir(parents=True, exist_ok=True)
+
+
+def _write(out: Path, grid: Grid) -> None:
+    page = grid_page(grid)
+    write_atomically(out / _GRID, grid.model_dump_json(indent=1))
+    write_atomically(out / "comparison.csv", grid_csv(grid))
+    write_atomically(out / "report.html", page)

@@ -1,0 +1,107 @@
+"""Method `full`, the strategies and DP-SGD, in real federations."""
+
+import json
+
+import numpy as np
+import pytest
+
+import cropfed
+from cropfed.client.farm import answer
+from cropfed.client.holding import Holding
+from cropfed.common.messages import SCORE, Instruction
+from cropfed.common.recipe import Recipe
+from cropfed.learning.examples import StoredPhotos
+from cropfed.photos.store import Store
+from tests import faulty_farms as faults
+
+
+def test_a_whole_network_is_federated_and_its_saved_model_is_the_scored_one(federate, leaves, tmp_path):
+    result = federate(leaves, tmp_path / "run", "potato-paper", size=32, rounds=3, strategy="fedprox")
+    assert (result.split.train_photos, result.split.val_photos, result.split.test_photos) == (96, 12, 12)
+    kept = result.rounds[result.kept_round - 1]
+    assert kept.val_loss == min(log.val_loss for log in result.rounds)
+    assert kept.loss == pytest.approx(result.federated.loss, abs=1e-4)
+    assert len(result.centralised_epochs) == 3 and all(farm.alone for farm in result.farms)
+    assert len(cropfed.predict(tmp_path / "run", leaves)) == 120
+
+
+def test_fine_tuning_is_federated(federate, leaves, tmp_path):
+    result = federate(leaves, tmp_path / "run", method="full", size=64, rounds=2, unfreeze=0.1, baselines=False)
+    assert result.federated.accuracy > 0.8 and result.centralised is None
+    assert result.rounds[1].nodes[0].bytes_up < 0.5e6  # The whole trunk has 1 MB.
+
+
+def test_early_stopping_keeps_the_best_round(federate, leaves, tmp_path):
+    settings = {"rounds": 200, "epochs": 3, "val_share": 0.2, "patience": 2, "learning_rate": 0.02}
+    result = federate(leaves, tmp_path / "run", "rice-paper", **settings)
+    assert len(result.rounds) == result.kept_round + 2 < 200
+    assert len(result.centralised_epochs) == result.kept_epoch + 6
+    assert result.federated.loss == pytest.approx(result.rounds[result.kept_round - 1].loss, abs=1e-4)
+    assert result.centralised.loss == pytest.approx(result.centralised_epochs[result.kept_epoch - 1].loss, abs=1e-4)
+
+
+def test_a_fraction_of_the_farms_trains_in_each_round(federate, leaves, tmp_path):
+    result = federate(leaves, tmp_path / "run", "rice-paper", fraction=0.5, rounds=6, baselines=False)
+    assert {len(log.trained) for log in result.rounds} == {2}
+    assert len({tuple(log.trained) for log in result.rounds}) > 1
+    for log in result.rounds:
+        assert [node.name for node in log.nodes[:-1] if node.bytes_up > 1e6] == log.trained
+
+
+def test_fedadam_learns_and_resumes_with_its_moments(federate, leaves, tmp_path):
+    settings = {"strategy": "fedadam", "baselines": False}
+    federate(leaves, tmp_path / "broken", "rice-paper", rounds=4, **settings)
+    resumed = federate(leaves, tmp_path / "broken", "rice-paper", resume=True, **settings)
+    assert resumed.federated == federate(leaves, tmp_path / "whole", "rice-paper", **settings).federated
+    assert resumed.federated.accuracy > 0.75
+
+
+def test_the_median_withstands_one_of_five_farms_sending_scaled_nonsense(federate, data, tmp_path):
+    def accuracy(name, strategy, attacked):
+        # The faulty farms read the fault from the timeout here, so that all three runs share a seed.
+        settings = {"strategy": strategy, "round_timeout": faults.SCALED if attacked else 3600, "baselines": False}
+        return federate(data / "potato", tmp_path / name, method="head", farms=5, **settings).federated.accuracy
+
+    clean = accuracy("clean", "median", False)
+    assert clean > 0.95
+    assert accuracy("median", "median", True) >= clean - 0.02
+    assert accuracy("mean", "fedavg", True) < clean - 0.2
+
+
+def test_a_private_run_reports_each_farms_epsilon_over_all_rounds_and_restarts(federate, leaves, tmp_path):
+    settings = {"epsilon": 4, "rounds": 4, "seed": faults.CRASH_IN_ROUND_3}
+    with pytest.raises(cropfed.CropfedError, match="Round 3 failed"):
+        federate(leaves, tmp_path / "run", "rice-paper", **settings)
+    ledger = tmp_path / "run/checkpoint/ledger-2.json"
+    ledger.rename(tmp_path / "aside")
+    with pytest.raises(cropfed.CropfedError, match="ledger is missing"):
+        federate(leaves, tmp_path / "run", "rice-paper", resume=True, quorum=4, **settings)
+    (tmp_path / "aside").rename(ledger)
+
+    result = federate(leaves, tmp_path / "run", "rice-paper", resume=True, quorum=4, **settings)
+    assert all(3.95 < farm.epsilon <= 4 for farm in result.farms)
+    assert result.privacy.epsilon == max(farm.epsilon for farm in result.farms)
+    assert len(json.loads(ledger.read_text())["statistics"]) == 2
+    assert result.rounds[-1].accuracy == result.federated.accuracy
+    assert result.centralised.accuracy > 0.8  # The baselines get no noise.
+    assert not {"mean", "deviation"} & cropfed.load(tmp_path / "run").head.keys()
+    assert "DP-SGD" in (tmp_path / "run/report.html").read_text("utf-8")
+
+
+def test_a_farm_refuses_to_send_scores_in_a_private_run(tmp_path):
+    nothing = StoredPhotos(store=Store("none", (1,), "float32"), digests=[], classes=[], units=[])
+    holding = Holding(name="farm", train=nothing, val=nothing, test=nothing, ledger=tmp_path / "ledger")
+    asked = Instruction(step=SCORE, round=1, recipe=Recipe(method="head", epsilon=1), classes=["a", "b"], job="1")
+    with pytest.raises(cropfed.CropfedError, match="no scores"):
+        answer(holding, asked, {})
+
+
+def test_cropsdisnet_with_the_papers_clip_and_noise_federated_and_on_one_farm(federate, leaves, tmp_path):
+    small = {"size": 50, "rounds": 1}
+    together = federate(leaves, tmp_path / "together", "cropsdisnet", baselines=False, **small)
+    alone = cropfed.train(leaves, tmp_path / "alone", recipe="cropsdisnet", **small)
+    assert (alone.recipe["clip"], alone.recipe["noise_multiplier"]) == (1.5, 5)
+    # Each has so few units that its epoch is one step on all of them, so all spend the same.
+    assert [farm.epsilon for farm in together.farms] == pytest.approx([alone.privacy.epsilon] * 4)
+    assert together.rounds[0].nodes[0].bytes_up > 4 * 19e6
+    assert np.isfinite(together.federated.loss)
