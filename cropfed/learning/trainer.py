@@ -9,7 +9,7 @@ from cropfed.common.arrays import Array, Arrays
 from cropfed.common.backend import keras, tf
 from cropfed.common.recipe import Recipe
 from cropfed.learning.privacy.clipping import Clipper
-from cropfed.learning.privacy.noise import gaussian
+from cropfed.learning.privacy.noise import NoiseSupply
 from cropfed.models.trainable import Trainable
 
 
@@ -26,18 +26,15 @@ class Trainer:
         halved = any(layer.compute_dtype == "float16" for layer in network.layers)
         self._optimiser = keras.optimizers.LossScaleOptimizer(self._descent) if halved else self._descent
         self._optimiser.build(self._variables)
-        self._fresh = {id(each): each.numpy() for each in self._optimiser.variables if not each.shape}
+        self._fresh = {id(each): each.numpy() for each in self._optimiser.variables if each.ndim == 0}
         # FedProx pulls each farm back toward the model that it was given.
         self._pull = tf.Variable(0.0)
         self._anchors = [tf.Variable(each.value) for each in self._variables] if recipe.strategy == "fedprox" else []
 
         batch = tf.TensorSpec(network.input_shape, tf.float32), tf.TensorSpec([None], tf.int64)
         if self._clipper:
-            self._noise_size = sum(int(np.prod(each.shape)) for each in self._variables)
-            self._sums = [tf.Variable(tf.zeros(each.shape)) for each in self._variables]
-            noise = tf.TensorSpec([self._noise_size]), tf.TensorSpec([]), tf.TensorSpec([])
-            self._add_clipped = _traced(self._add_to_sums, *batch)
-            self._noisy_step = _traced(self._descend_with_noise, *noise)
+            self._noise = NoiseSupply(sum(int(np.prod(each.shape)) for each in self._variables))
+            self._noisy_step = _traced(self._descend_with_noise, *batch, tf.TensorSpec([None]), tf.TensorSpec([2]))
         else:
             self._step = _traced(self._descend, *batch)
 
@@ -50,8 +47,6 @@ class Trainer:
         for anchor, variable in zip(self._anchors, self._variables, strict=False):
             anchor.assign(variable.value)
         self._pull.assign(pull)
-        if self._clipper:
-            self._clear_sums()
         for layer in self._trainable.network.layers:
             if generator := getattr(layer, "seed_generator", None):
                 generator.state.assign(np.array([rng.integers(2**31), 0]))
@@ -68,12 +63,9 @@ class Trainer:
 
     def private_step(self, inputs: Array, labels: Array, noise: float, expected_batch: float) -> None:
         """Clip, sum, add noise, scale (Abadi et al., 2016). An empty batch still gets its noise."""
-        assert self._clipper
-        for start in range(0, len(labels), self._clipper.chunk):
-            part = slice(start, start + self._clipper.chunk)
-            self._add_clipped(tf.constant(inputs[part], tf.float32), tf.constant(labels[part], tf.int64))
-        spread, scale = tf.constant(noise * self._recipe.clip, tf.float32), tf.constant(1 / expected_batch, tf.float32)
-        self._noisy_step(tf.constant(gaussian(self._noise_size)), spread, scale)
+        numbers = np.array([noise * self._recipe.clip, expected_batch], np.float32)
+        batch = tf.constant(inputs, tf.float32), tf.constant(labels, tf.int64)
+        self._noisy_step(*batch, tf.constant(self._noise.take()), tf.constant(numbers))
 
     def _descend(self, inputs: Any, labels: Any) -> None:
         with tf.GradientTape() as tape:
@@ -82,20 +74,13 @@ class Trainer:
             loss = self._optimiser.scale_loss(loss)
         self._apply(tape.gradient(loss, self._variables))
 
-    def _add_to_sums(self, inputs: Any, labels: Any) -> None:
+    def _descend_with_noise(self, inputs: Any, labels: Any, noise: Any, numbers: Any) -> None:
         assert self._clipper
-        for total, part in zip(self._sums, self._clipper.clipped_sum(inputs, labels), strict=True):
-            total.assign_add(part)
-
-    def _descend_with_noise(self, noise: Any, spread: Any, scale: Any) -> None:
-        pieces = tf.split(noise, [total.shape.num_elements() for total in self._sums])
-        pairs = zip(self._sums, pieces, strict=True)
-        self._apply([(total + spread * tf.reshape(piece, total.shape)) * scale for total, piece in pairs])
-        self._clear_sums()
-
-    def _clear_sums(self) -> None:
-        for total in self._sums:
-            total.assign(tf.zeros_like(total))
+        spread, expected_batch = tf.unstack(numbers)
+        sums = self._clipper.clipped_sum(inputs, labels)
+        pieces = tf.split(noise * spread, [int(np.prod(each.shape)) for each in self._variables])
+        triples = zip(sums, pieces, self._variables, strict=True)
+        self._apply([(total + tf.reshape(piece, each.shape)) / expected_batch for total, piece, each in triples])
 
     def _apply(self, gradients: list[Any]) -> None:
         if self._anchors:

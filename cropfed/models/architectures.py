@@ -68,6 +68,7 @@ class Plain(Architecture):
 
     blocks: tuple[tuple[int, ...], ...]
     padding: str = "valid"
+    initialiser: str = "glorot_uniform"
     dropout: float = 0.0
 
 
@@ -80,8 +81,10 @@ ARCHITECTURES: dict[str, Pretrained | Plain] = {
         dropout=0.3,
         hidden=(4096, 4096),
         hidden_dropout=0.5,
+        # The paper gives neither. With Keras's default start on pixels from 0 to 1, it stays at the majority class.
+        initialiser="he_uniform",
+        scaling=SIGNED,
         smallest=50,
-        scaling=UNIT,
         parameters=1.9e6,
         activations=590,
     ),

@@ -70,7 +70,9 @@ def _plain(recipe: Recipe, architecture: Plain) -> Any:
     for block in architecture.blocks:
         for place, filters in enumerate(block):
             maps = keras.layers.ReLU()(maps) if place else maps
-            maps = keras.layers.Conv2D(filters, 3, padding=architecture.padding)(maps)
+            maps = keras.layers.Conv2D(
+                filters, 3, padding=architecture.padding, kernel_initializer=architecture.initialiser
+            )(maps)
         # ReLU and a max pool commute, and after the pool there is a quarter as much to do.
         maps = keras.layers.ReLU()(keras.layers.MaxPooling2D()(maps))
         if architecture.dropout:

@@ -63,7 +63,8 @@ def test_the_noise_has_tensorflow_privacys_spread_even_for_an_empty_batch():
 
 def test_epsilon_is_tensorflow_privacys():
     ours = [epsilon_of([Release(rate=q, noise=noise, times=n)], reference.DELTA) for q, noise, n in reference.SETTINGS]
-    assert ours == pytest.approx(THEIRS["epsilons"], rel=1e-3)
+    # The dp-accounting that it pins is older, and bounds fractional orders a little less cautiously.
+    assert all(theirs - 1e-6 <= own <= 1.003 * theirs for own, theirs in zip(ours, THEIRS["epsilons"], strict=True))
 
 
 @pytest.mark.parametrize("kind", reference.NETWORKS)
@@ -102,7 +103,7 @@ def test_sampling_is_poisson_over_units():
 
 
 def test_copies_oversampling_and_augmentation_give_a_unit_no_second_share(monkeypatch):
-    monkeypatch.setattr("cropfed.learning.trainer.gaussian", lambda count: np.zeros(count, np.float32))
+    monkeypatch.setattr("cropfed.learning.privacy.noise.gaussian", lambda count: np.zeros(count, np.float32))
     monkeypatch.setattr("cropfed.learning.privacy.ledger.gaussian", np.zeros)
     settings = {"optimiser": "sgd", "learning_rate": 1.0, "clip": 0.01, "noise_multiplier": 0.25, "oversample": True}
     recipe = Recipe(method="full", model="potatocnn", size=16, augment={"flip": True, "rotation": 20}, **settings)

@@ -12,7 +12,6 @@ from cropfed.common.errors import CropfedError
 from cropfed.models.footprint import PRIVATE_CHUNK
 
 _MOST_NUMBERS = 2**26  # Of per-example gradients held at once.
-_DENSE_CHUNK = 4096
 
 
 class Clipper:
@@ -25,11 +24,23 @@ class Clipper:
         taps = [(layer.input, layer.output) for layer in self._layers]
         self._tapped = keras.Model(network.inputs[0], (network.outputs[0], taps))
         written_out = sum(layer.count_params() for layer in self._layers if not _is_dense(layer))
-        from_pixels = len(network.input_shape) > 2
-        self.chunk = max(1, min(PRIVATE_CHUNK if from_pixels else _DENSE_CHUNK, _MOST_NUMBERS // max(written_out, 1)))
+        self._chunk = max(1, min(PRIVATE_CHUNK, _MOST_NUMBERS // max(written_out, 1)))
 
     def clipped_sum(self, inputs: Any, labels: Any) -> list[Any]:
-        """One tensor for each of `variables`."""
+        """One tensor for each of `variables`. Photos go through a few at a time, to bound memory."""
+        if len(inputs.shape) == 2:
+            return self._chunk_sum(inputs, labels)
+
+        def add_chunk(start: Any, sums: list[Any]) -> tuple[Any, list[Any]]:
+            end = start + self._chunk
+            parts = zip(sums, self._chunk_sum(inputs[start:end], labels[start:end]), strict=True)
+            return end, [total + tf.ensure_shape(part, total.shape) for total, part in parts]
+
+        zeros = [tf.zeros(variable.shape) for variable in self.variables]
+        _, sums = tf.while_loop(lambda start, _: start < tf.size(labels), add_chunk, (0, zeros), parallel_iterations=1)
+        return list(sums)
+
+    def _chunk_sum(self, inputs: Any, labels: Any) -> list[Any]:
         with tf.GradientTape() as tape:
             logits, taps = self._tapped(inputs, training=True)
             loss = tf.reduce_sum(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))

@@ -1,6 +1,7 @@
 """Randomness that privacy rests on. It comes from the operating system's entropy, and no seed reaches it."""
 
 import os
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -33,3 +34,16 @@ def gaussian(count: int) -> Array:
         np.multiply(radius, np.cos(angle), out=noise[0, start : start + pairs])
         np.multiply(radius, np.sin(angle), out=noise[1, start : start + pairs])
     return noise.ravel()[:count]
+
+
+class NoiseSupply:
+    """Draws each step's noise while the step before it runs. No draw is handed out twice."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self._drawer = count, ThreadPoolExecutor(1)
+        self._next: Future[Array] | None = None
+
+    def take(self) -> Array:
+        noise = self._next.result() if self._next else gaussian(self._count)
+        self._next = self._drawer.submit(gaussian, self._count)
+        return noise
