@@ -28,7 +28,7 @@ def model_for(message: Message, context: Context) -> keras.Model:
 
 def data_for(context: Context) -> tuple[np.ndarray, ...]:
     run, node = context.run_config, context.node_config
-    return load_data(run["photos"], run["size"], node["partition-id"], node["num-partitions"])
+    return load_data(run["photos"], run["size"], run["mode"], node["partition-id"], node["num-partitions"])
 
 
 @app.train()

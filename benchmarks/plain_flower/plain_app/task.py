@@ -1,4 +1,4 @@
-"""The model and the photos, with the settings of the recipe `rice-paper --split random`."""
+"""The models and the photos. The defaults are the settings of the recipe `rice-paper --split random`."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -17,19 +17,25 @@ def class_folders(photos: str) -> list[Path]:
     return sorted(folder for folder in Path(photos).iterdir() if folder.is_dir())
 
 
+def frozen_mobilenet(shape: tuple[int, ...], weights: str) -> list[keras.Layer]:
+    trunk = keras.applications.MobileNetV2(shape, include_top=False, pooling="avg", weights=weights)
+    trunk.trainable = False
+    return [trunk, keras.layers.Dense(256, activation="relu"), keras.layers.Dense(128, activation="relu")]
+
+
+def potato_cnn() -> list[keras.Layer]:
+    layers = []
+    for block in ((32,), (64, 64), (128, 128), (32,)):
+        layers += [keras.layers.Conv2D(filters, 3, padding="same", activation="relu") for filters in block]
+        layers.append(keras.layers.MaxPooling2D())
+    return [*layers, keras.layers.Flatten(), keras.layers.Dense(64, activation="relu")]
+
+
 def load_model(config: Mapping[str, Any]) -> keras.Model:
     shape = (config["size"], config["size"], 3)
-    trunk = keras.applications.MobileNetV2(shape, include_top=False, pooling="avg", weights=config["weights"])
-    trunk.trainable = False
-    model = keras.Sequential(
-        [
-            keras.Input(shape),
-            trunk,
-            keras.layers.Dense(256, activation="relu"),
-            keras.layers.Dense(128, activation="relu"),
-            keras.layers.Dense(len(class_folders(config["photos"])), activation="softmax"),
-        ]
-    )
+    body = potato_cnn() if config["model"] == "potatocnn" else frozen_mobilenet(shape, config["weights"])
+    top = keras.layers.Dense(len(class_folders(config["photos"])), activation="softmax")
+    model = keras.Sequential([keras.Input(shape), *body, top])
     model.compile(
         keras.optimizers.Adam(config["learning-rate"]), "sparse_categorical_crossentropy", metrics=["accuracy"]
     )
@@ -37,11 +43,11 @@ def load_model(config: Mapping[str, Any]) -> keras.Model:
 
 
 @cache
-def load_data(photos: str, size: int, partition: int, partitions: int) -> tuple[np.ndarray, ...]:
+def load_data(photos: str, size: int, mode: str, partition: int, partitions: int) -> tuple[np.ndarray, ...]:
     """One farm's training and test photos, split 80:20. Each worker decodes a farm's photos only once."""
     files = [(path, label) for label, folder in enumerate(class_folders(photos)) for path in sorted(folder.iterdir())]
     own = [files[index] for index in np.random.default_rng(0).permutation(len(files))[partition::partitions]]
-    pixels = [Image.open(path).convert("L").resize((size, size), Image.BILINEAR).convert("RGB") for path, _ in own]
+    pixels = [Image.open(path).convert(mode).resize((size, size), Image.BILINEAR).convert("RGB") for path, _ in own]
     x, y = (np.array(pixels, np.float32) - MEAN) / DEVIATION, np.array([label for _, label in own])
     cut = round(0.8 * len(y))
     return x[:cut], y[:cut], x[cut:], y[cut:]
