@@ -31,13 +31,15 @@ def simulate(
     """Federate `photos` on this machine and write the run to `out`. `settings` override recipe keys."""
     from cropfed.simulations.engine import OwnEngine
     from cropfed.simulations.simulate import simulate_federation
+    from cropfed.simulations.study import listing_for
     from cropfed.simulations.workers import plan_workers
 
+    resolved = _resolve(recipe, settings, progress)
     return simulate_federation(
-        absolute(photos),
+        listing_for(photos, resolved),
         absolute(out),
-        _resolve(recipe, settings, progress),
-        lambda resolved: OwnEngine(resolved.farms, plan_workers(resolved, workers)),
+        resolved,
+        lambda final: OwnEngine(final.farms, plan_workers(final, workers)),
         groups=absolute(groups) if groups else None,
         overwrite=overwrite,
         resume=resume,
@@ -69,12 +71,14 @@ def train(
     **settings: Any,
 ) -> "Result":
     """Train with all photos in one place, on one split or cross-validated over `folds`."""
+    from cropfed.simulations.study import listing_for
     from cropfed.simulations.train import train_in_one_place
 
+    resolved = _resolve(recipe, settings, progress)
     return train_in_one_place(
-        absolute(photos),
+        listing_for(photos, resolved),
         absolute(out),
-        _resolve(recipe, settings, progress),
+        resolved,
         folds=folds,
         groups=absolute(groups) if groups else None,
         overwrite=overwrite,
@@ -117,7 +121,7 @@ def compare(
 
 
 def inspect(
-    photos: StrPath, *, by_farm: bool = False, groups: StrPath | None = None, progress: Progress = SILENT
+    photos: StrPath, *, partition: str | None = None, groups: StrPath | None = None, progress: Progress = SILENT
 ) -> "Inspection":
     """The classes, skipped files and copies in a folder."""
     from cropfed.common.result import Inspection
@@ -125,7 +129,7 @@ def inspect(
     from cropfed.photos.layout import list_photos
 
     require_outside(absolute(photos))
-    listing = list_photos(absolute(photos), by_farm=by_farm)
+    listing = list_photos(absolute(photos), by_farm=partition == "folders")
     found = collect(listing, (), absolute(groups) if groups else None, progress)
     return Inspection(classes=found.classes, photos=found.summary())
 

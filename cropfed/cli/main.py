@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from rich.console import Console
@@ -56,13 +56,13 @@ def demo(
 @app.command()
 def inspect(
     photos: o.Photos,
-    by_farm: Annotated[bool, typer.Option("--by-farm", help="Read PHOTOS as FARM/CLASS/photo.")] = False,
+    partition: Annotated[Literal["folders"] | None, typer.Option(help="Read PHOTOS as FARM/CLASS/photo.")] = None,
     groups: o.Groups = None,
     as_json: o.Json = False,
 ) -> None:
     """Show a folder's classes, skipped files and copies."""
     with Bars() as bars:
-        found = api.inspect(photos, by_farm=by_farm, groups=groups, progress=bars)
+        found = api.inspect(photos, partition=partition, groups=groups, progress=bars)
     if as_json:
         print(found.model_dump_json(ensure_ascii=True))
     else:
@@ -107,7 +107,7 @@ def simulate(
 
 
 @app.command()
-@o.with_settings(*o.TRAINING)
+@o.with_settings("partition", *o.TRAINING)
 def train(
     photos: o.Photos,
     out: o.Out,

@@ -65,11 +65,15 @@ def with_settings(*keys: str) -> Callable[[Command], Command]:
 def _with_pairs(given: dict[str, Any], own: list[inspect.Parameter]) -> dict[str, Any]:
     for pair in given.pop("set", None) or ():
         key, equals, value = (part.strip() for part in pair.partition("="))
-        if not equals or key in ("progress", *(parameter.name for parameter in own)):
+        if (
+            not equals
+            or key.partition(".")[0] in ("progress", *(parameter.name for parameter in own))
+            or key == "augment"
+        ):
             raise typer.BadParameter(f"'{pair}' is not a recipe's KEY=VALUE.", param_hint="--set")
         outer, _, inner = key.partition(".")
         if inner:
-            given[outer] = {**(given.get(outer) or {}), inner: value}
+            given[outer] = (given[outer] if isinstance(given.get(outer), dict) else {}) | {inner: value}
         else:
             given[key] = value.strip("[]").replace(",", " ").split() if key == "hidden" else value
     return given

@@ -8,6 +8,10 @@ from cropfed.common.limits import MAX_FARMS
 from cropfed.common.record import Record
 
 
+def is_blank(value: object) -> bool:
+    return str(value).strip().lower() in ("", "~", "null", "none")
+
+
 class Preparation(Record):
     """How a photo becomes pixels, in training and in prediction alike."""
 
@@ -86,7 +90,7 @@ class Recipe(Preparation):
     def _as_people_type_it(cls, value: Any, info: ValidationInfo) -> Any:
         if not isinstance(value, str):
             return value
-        if value.lower() in ("", "~", "null", "none"):
+        if is_blank(value):
             return None
         return value if info.field_name == "weights" else value.strip().lower()
 

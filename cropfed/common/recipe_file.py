@@ -11,21 +11,23 @@ from pydantic import ValidationError
 from cropfed.common.errors import CropfedError
 from cropfed.common.files import StrPath, absolute
 from cropfed.common.limits import MAX_RECIPE_BYTES
-from cropfed.common.recipe import Augmentation, Recipe
+from cropfed.common.recipe import Augmentation, Recipe, is_blank
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.yaml"))}
 _OPTIONS = "options"
 _KEYS = [*Recipe.model_fields, *(f"augment.{key}" for key in Augmentation.model_fields)]
 
 
-def load_recipe(source: StrPath | Recipe = "default", **overrides: Any) -> Recipe:
+def load_recipe(source: StrPath | Recipe = "default", /, **overrides: Any) -> Recipe:
     """A recipe by name or from a file. Overrides that are None are left out."""
     label, settings = "recipe" if isinstance(source, Recipe) else str(source), stated_settings(source)
     given = {key: value for key, value in overrides.items() if value is not None}
-    if "weights" in given:
+    if Path(str(given.get("weights", ""))).suffix:
         given["weights"] = str(absolute(given["weights"]))
     # Each of these follows from the other, so a new one replaces the recipe's.
     if given.keys() & {"epsilon", "noise_multiplier"}:
+        if "epsilon" in given and is_blank(given["epsilon"]):
+            raise CropfedError("options: epsilon has no value. To train without privacy, set noise_multiplier=0.")
         settings |= {"epsilon": None, "noise_multiplier": 0}
     try:
         return Recipe.model_validate(_merge(settings, given))
@@ -63,11 +65,11 @@ def _read(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_RECIPE_BYTES:
         raise CropfedError(f"{path}: a recipe may hold {MAX_RECIPE_BYTES // 1024} KiB at most.")
     try:
-        settings = yaml.load(path.read_bytes(), _TextLoader) or {}
+        settings = yaml.load(path.read_bytes(), _TextLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise CropfedError(f"{path} is not a valid recipe: {error}") from None
     if not isinstance(settings, dict):
-        raise CropfedError(f"{path}: a recipe is lines of `key: value`, such as `size: 160`.")
+        raise CropfedError(f"{path}: a recipe is one or more lines of `key: value`, such as `size: 160`.")
     weights = settings.get("weights")
     if isinstance(weights, str) and Path(weights).suffix:
         settings["weights"] = str(absolute(path.parent / Path(weights).expanduser()))
@@ -77,7 +79,7 @@ def _read(path: Path) -> dict[str, Any]:
     if base not in BUILT_IN:
         raise CropfedError(f"{path}: base is '{base}', but must be one of: {', '.join(BUILT_IN)}.")
     inherited = _read(BUILT_IN[base])
-    if "epsilon" in settings:
+    if not is_blank(settings.get("epsilon", "")):
         inherited.pop("noise_multiplier", None)
     return _merge(inherited, settings)
 

@@ -37,6 +37,7 @@ class Inspection(Record):
 class SplitSummary(Record):
     kind: str
     ready_made: bool = False
+    moved_to_training: int = 0
     folds: int | None = None
     train_photos: int
     val_photos: int
@@ -130,7 +131,7 @@ class Comparison(Record):
 
 
 class Privacy(Record):
-    """For one group of copies. In a federation, `epsilon` is the largest of any farm."""
+    """For the group of copies that is most exposed, on however many farms it lies."""
 
     epsilon: float
     delta: float

@@ -6,11 +6,15 @@ from cropfed.common.record import Record
 class Best(Record):
     round: int = 0
     loss: float | None = None
+    photos: int = 0
 
-    def after(self, number: int, loss: float | None) -> "Best":
-        """While nothing has been validated, the latest round is the best."""
-        if self.loss is None or (loss is not None and loss < self.loss):
-            return Best(round=number, loss=loss)
+    def after(self, number: int, loss: float | None, photos: int = 0) -> "Best":
+        """While nothing has been validated, the latest round is the best.
+
+        A loss over fewer `photos`, as when a farm was dropped, is not comparable and cannot win.
+        """
+        if self.loss is None or (loss is not None and (photos, -loss) > (self.photos, -self.loss)):
+            return Best(round=number, loss=loss, photos=photos)
         return self
 
     def out_of_patience(self, number: int, patience: int | None) -> bool:

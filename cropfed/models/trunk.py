@@ -43,7 +43,7 @@ def encoder_for(recipe: Recipe, progress: Progress = SILENT) -> CachedEncoder:
         return CachedEncoder(preparation, LiteRunner(content), feature_store(recipe))
     from cropfed.models.networks import build_trunk
 
-    return CachedEncoder(preparation, keras_runner(build_trunk(recipe)), feature_store(recipe))
+    return CachedEncoder(preparation, keras_runner(build_trunk(recipe)), feature_store(recipe), on_gpu=True)
 
 
 def trunk_file(recipe: Recipe, progress: Progress = SILENT) -> Path:

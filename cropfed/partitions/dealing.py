@@ -27,7 +27,8 @@ def deal(photos: Collection, split: Split, recipe: Recipe) -> list[Share]:
     """Every photo goes to exactly one farm, and every farm has some to train on."""
     if recipe.partition == "folders":
         return _own_folders(photos, split)
-    together = units(photos, recipe)
+    # A group spread over several farms would be paid for on each of them.
+    together = photos.groups if recipe.private else units(photos, recipe)
     available = len(np.unique(together[split.train]))
     if available < recipe.farms:
         raise CropfedError(

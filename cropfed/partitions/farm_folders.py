@@ -33,14 +33,14 @@ def partition_photos(
 
 
 def _write(photos: Collection, shares: Sequence[Share], out: Path, progress: Progress) -> None:
-    """As FARM/CLASS/photo. Copies, not links, so that nothing done to a farm can reach the originals."""
+    """As FARM/[SPLIT/]CLASS/photo. Copies, not links, so that nothing done to a farm can reach the originals."""
     out.mkdir(parents=True, exist_ok=True)
     draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=out))
     try:
         done = 0
         for share in shares:
             for index in share.train:
-                folder = draft / share.name / photos.classes[photos.labels[index]]
+                folder = draft / share.name / (photos.photos[index].side or "") / photos.classes[photos.labels[index]]
                 folder.mkdir(parents=True, exist_ok=True)
                 source = photos.photos[index].path
                 target, number = folder / source.name, index

@@ -105,6 +105,7 @@ def describe(photos: Collection, recipe: Recipe, splits: list[Split]) -> SplitSu
     return SplitSummary(
         kind=recipe.split,
         ready_made=splits[0].ready_made,
+        moved_to_training=int((_ready_made(photos)[0] & ~splits[0].held_out).sum()) if splits[0].ready_made else 0,
         folds=len(splits) if len(splits) > 1 else None,
         train_photos=len(photos.labels) if len(splits) > 1 else len(splits[0].train),
         val_photos=len(splits[0].val),
@@ -126,7 +127,8 @@ def _ready_made(photos: Collection) -> tuple[Array, Array]:
     sides = defaultdict(set)
     for photo in photos.photos:
         sides[photo.farm].add(photo.side)
-    tested = {farm: "test" if "test" in found else "val" for farm, found in sides.items() if len(found - {None}) > 1}
+    several = len(set().union(*sides.values()) - {None}) > 1
+    tested = {farm: side for side in ("val", "test") for farm, found in sides.items() if several and side in found}
     held_out = np.array([photo.farm in tested and photo.side == tested[photo.farm] for photo in photos.photos])
     return held_out, np.array([photo.farm in tested for photo in photos.photos])
 

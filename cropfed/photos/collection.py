@@ -76,7 +76,9 @@ def collect(
     """Read every photo once, for finding copies and for any other `encoders` alike."""
     if len(class_list(photo.label for photo in listing.photos)) > MAX_CLASSES:
         raise CropfedError(f"{listing.root} has more than the limit of {MAX_CLASSES:,} classes.")
-    known_groups = _known_groups(groups_file, listing, progress) if groups_file else []
+    if listing.doubt:
+        progress.note(listing.doubt)
+    known_groups = read_known_groups(groups_file, listing, progress) if groups_file else []
 
     outcomes = fill_stores([photo.path for photo in listing.photos], [THUMBNAILS, *encoders], progress)
     good = {index: outcome for index, outcome in enumerate(outcomes) if isinstance(outcome, str)}
@@ -113,7 +115,7 @@ def collect(
     )
 
 
-def _known_groups(path: Path, listing: Listing, progress: Progress) -> list[list[int]]:
+def read_known_groups(path: Path, listing: Listing, progress: Progress) -> list[list[int]]:
     groups, unmatched = match_groups(read_groups(path), listing.photos, path)
     if unmatched:
         first = unmatched[0]

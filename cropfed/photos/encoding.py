@@ -1,9 +1,11 @@
 """Runs photos through encoders on all cores, reading and decoding each file once for all of them."""
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from cropfed.photos.store import Store
 _BATCH = 32
 _MOST_THREADS = 16  # Each may hold a whole decoded photo.
 _BYTES_PER_WRITE = 8 * 2**20
+_GPU_TURN = threading.Lock()
 
 Entry = tuple[str, float, Array]
 
@@ -29,6 +32,7 @@ class Encoder:
 
     preparation: Preparation
     run: Callable[[Array], Array]
+    on_gpu: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,10 @@ def _encode(paths: Sequence[Path], encoders: Sequence[Encoder], done: Sequence[s
 def _run(encoder: Encoder, prepared: list[Entry]) -> list[Entry]:
     if not prepared:
         return []
-    started = time.thread_time()
-    rows = encoder.run(np.stack([pixels for _, _, pixels in prepared]))
-    each = (time.thread_time() - started) / len(prepared)
+    # A GPU's work is not this thread's processor time, so it is timed by the wall, one batch at a time.
+    turn, clock = (_GPU_TURN, time.perf_counter) if encoder.on_gpu else (nullcontext(), time.thread_time)
+    with turn:
+        started = clock()
+        rows = encoder.run(np.stack([pixels for _, _, pixels in prepared]))
+        each = (clock() - started) / len(prepared)
     return [(digest, seconds + each, row) for (digest, seconds, _), row in zip(prepared, rows, strict=True)]

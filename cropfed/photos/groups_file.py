@@ -39,7 +39,7 @@ def read_groups(path: Path) -> list[Row]:
                 raise CropfedError(f"{path}, line {line}: too many cells. Quote names that hold '{delimiter}'.")
             named = dict(zip(header, map(str.strip, cells), strict=False))
             if named.get("path") and named.get("group"):
-                rows.append(Row(line, PureWindowsPath(named["path"]).parts, named["group"]))
+                rows.append(Row(line, PureWindowsPath(named["path"]).parts, " ".join(named["group"].split())))
     except csv.Error as error:
         raise CropfedError(f"{path}, line {start + 1 + reader.line_num}: {error}. Check its quotes.") from error
     return rows

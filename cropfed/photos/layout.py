@@ -1,6 +1,7 @@
 """Reads what a tree of folders means: which names are farms, ready-made splits and classes."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -34,6 +35,8 @@ class Listing:
     root: Path
     photos: list[Labelled] = field(default_factory=list)
     skipped: dict[Path, str] = field(default_factory=dict)
+    doubt: str | None = None
+    """Another way to read the folders, if there is a likely one."""
 
     @property
     def farms(self) -> list[str]:
@@ -52,7 +55,7 @@ def list_photos(root: Path, *, by_farm: bool = False, classes: Iterable[str] = (
         raise CropfedError(f"No labelled photos were found in {root}. Lay them out as {root}/{layout}.")
     labelled = {photo.path for photo in photos}
     skipped |= {path: "not inside a class folder" for path in tree.everything() if path not in labelled}
-    return Listing(root, photos, skipped)
+    return Listing(root, photos, skipped, _doubt(top) if read is _read_classes else None)
 
 
 def short_name(root: Path, path: Path) -> str:
@@ -81,10 +84,24 @@ def _unwrap(folder: Folder, known: set[str]) -> Folder:
 
 def _holds_farms(top: Folder, known: set[str]) -> bool:
     """Unasked, only what cannot be classes counts: names like farm-1, or known classes one level down."""
-    if not top.folders or any(_key(folder) in known or _side(folder) for folder in top.folders):
+    if any(folder.folders and _FARM.fullmatch(_key(folder)) for folder in top.folders):
+        return True
+    if any(_key(folder) in known or _side(folder) for folder in top.folders):
         return False
-    return all(folder.folders and _FARM.fullmatch(_key(folder)) for folder in top.folders) or any(
-        _key(below) in known for folder in top.folders for below in folder.folders
+    return any(_key(below) in known for folder in top.folders for below in folder.folders)
+
+
+def _doubt(top: Folder) -> str | None:
+    """CLASS/SUBFOLDER and FARM/CLASS can look the same. Subfolders with digits are taken for dates or batches."""
+    if len(top.folders) < 2 or any(folder.files or _side(folder) for folder in top.folders):
+        return None
+    names = Counter(_key(below) for folder in top.folders for below in folder.folders if not _side(below))
+    shared = [name for name, count in names.items() if count > 1 and not re.search(r"\d", name)]
+    if len(shared) < 2:
+        return None
+    return (
+        f"Folders such as '{printable(top.folders[0].path.name)}' were read as classes, but several hold the same "
+        f"subfolders ({', '.join(map(printable, shared[:3]))}). If they are farms, use --partition folders."
     )
 
 
@@ -93,9 +110,14 @@ def _read_farms(top: Folder, known: set[str]) -> Iterator[Labelled]:
         farms = top.folders
     else:  # The only farm was taken for a wrapper.
         farms = [top] if _FARM.fullmatch(_key(top)) else []
-    if farms and all(_side(farm) for farm in farms):
-        raise CropfedError(f"{top.path} holds ready-made splits, not farms. Leave out --partition folders.")
-    known = known | {_key(below) for farm in farms for below in farm.folders if below.files and not _side(below)}
+    for split in filter(_side, farms):
+        raise CropfedError(
+            f"{split.path} is a ready-made split, not a farm. Put such folders inside each farm's, or move it away "
+            "and score it with `cropfed evaluate`. For photos that are not by farm, leave out --partition folders."
+        )
+    below = [folder for farm in farms for folder in farm.folders if folder.files and not _side(folder)]
+    known = known | {_key(folder) for folder in below if not folder.folders}
+    known |= {_key(folder) for folder in below if not known & set(map(_key, folder.folders))}
     for farm in farms:
         for photo in _read_classes(_unwrap(farm, known), known):
             yield replace(photo, farm=printable(farm.path.name))
@@ -103,17 +125,26 @@ def _read_farms(top: Folder, known: set[str]) -> Iterator[Labelled]:
 
 def _read_classes(top: Folder, known: set[str]) -> Iterator[Labelled]:
     if any(_side(folder) and folder.folders for folder in top.folders):  # train/CLASS
-        for split in filter(_side, top.folders):
-            for folder in _unwrap(split, known).folders:
-                yield from _label(folder, folder.everything(), _side(split))
-    elif all(not folder.files and all(map(_side, folder.folders)) for folder in top.folders):  # CLASS/train
-        for folder in top.folders:
-            for split in folder.folders:
-                yield from _label(folder, split.everything(), _side(split))
-    else:
-        for folder in top.folders:
-            if not _side(folder):
-                yield from _label(folder, folder.everything(), None)
+        yield from _read_splits(top, known)
+        return
+    classes = [folder for folder in top.folders if not _side(folder)]
+    split = any(len(set(map(_side, folder.folders)) - {None}) > 1 for folder in classes)  # CLASS/train
+    for folder in classes:
+        yield from _label(folder, folder.files, "train" if split else None)
+        for below in folder.folders:
+            yield from _label(folder, below.everything(), (_side(below) or "train") if split else None)
+
+
+def _read_splits(top: Folder, known: set[str]) -> Iterator[Labelled]:
+    found = []
+    for split in filter(_side, top.folders):
+        inner = _unwrap(split, known)
+        read = _read_farms if _holds_farms(inner, known) else _read_classes
+        found += [replace(photo, side=_side(split), farm=None) for photo in read(inner, known)]
+    # A side that shares no class with training, such as test/images, holds unlabelled photos.
+    taught = known | {name_key(photo.label) for photo in found if photo.side == "train"}
+    labelled = {photo.side for photo in found if not taught or name_key(photo.label) in taught}
+    return (photo for photo in found if photo.side in labelled)
 
 
 def _label(folder: Folder, paths: list[Path], side: Side | None) -> Iterator[Labelled]:

@@ -18,6 +18,11 @@ def warnings_for(result: Result) -> list[str]:
             f"{split.test_photos_with_copy_in_training:,} of {split.test_photos:,} test photos have a copy in "
             "training, so these scores flatter the model. --split grouped gives the honest ones."
         )
+    if split.moved_to_training:
+        found.append(
+            f"Of the ready-made test photos, {split.moved_to_training:,} have a copy in training and were trained on "
+            "instead. `cropfed evaluate` on that folder would flatter the model."
+        )
     for name, scores in (("federated", result.federated), ("centralised", result.centralised)):
         if scores and (majority := _stuck_at(scores)) is not None:
             found.append(
@@ -50,8 +55,7 @@ def remarks_on(result: Result) -> list[str]:
     found = []
     if privacy := result.privacy:
         found.append(
-            f"Trained with DP-SGD: ε = {privacy.epsilon:.2f} at δ = {privacy.delta:g} for each group of copies"
-            + (", on the farm that spent most." if result.farms else ".")
+            f"Trained with DP-SGD: ε = {privacy.epsilon:.2f} at δ = {privacy.delta:g} for each group of copies."
             + (" The baselines have no privacy noise." if result.comparison else "")
             + " ε covers the model, not the scores and counts in this run's report."
         )

@@ -49,7 +49,10 @@ class Federation:
             held_out = self._job.held_out.examples(self._job.classes)
             counts = tally(self._method.probabilities(state, held_out), held_out.labels)
         log = self._log(attendance, counts, probe.usage)
-        mark = before.mark.model_copy(update={"round": number, "best": before.mark.best.after(number, log.val_loss)})
+        best = before.mark.best.after(
+            number, log.val_loss, int(counts["validation"][1]) if "validation" in counts else 0
+        )
+        mark = before.mark.model_copy(update={"round": number, "best": best})
         return Checkpoint(mark, state, memory), log
 
     def _gather(self, asked: Sequence[str], step: str, state: Arrays, attendance: Attendance) -> Arrays:

@@ -16,7 +16,9 @@ from cropfed.common.recipe import Recipe
 from cropfed.common.recipe_file import load_recipe
 from cropfed.common.record import parse_stored
 from cropfed.common.result import CENTRALISED, Result
-from cropfed.photos.walk import walk
+from cropfed.models.weights import weights_digest
+from cropfed.photos.collection import read_known_groups
+from cropfed.photos.layout import Listing, list_photos, short_name
 from cropfed.report.grid import Grid, cell_of, grid_csv, grid_page
 from cropfed.simulations.engine import Engine, OwnEngine
 from cropfed.simulations.run_folder import RunFolder
@@ -66,17 +68,17 @@ class _Notes(Progress):
 
 
 class _SharedEngine:
-    """Started when a run first needs it, and again only after it died or for other workers."""
+    """Started when a run first needs it, and again only after it died or for other farms or workers."""
 
     def __init__(self, wanted: int | None) -> None:
         self._wanted, self._stack = wanted, ExitStack()
-        self._running: tuple[OwnEngine, Workers] | None = None
+        self._running: tuple[OwnEngine, tuple[int, Workers]] | None = None
 
     def __call__(self, recipe: Recipe) -> AbstractContextManager[Engine]:
-        workers = plan_workers(recipe, self._wanted)
-        if not (self._running and self._running[0].alive() and self._running[1] == workers):
+        shape = recipe.farms, plan_workers(recipe, self._wanted)
+        if not (self._running and self._running[0].alive() and self._running[1] == shape):
             self.close()
-            self._running = self._stack.enter_context(OwnEngine(recipe.farms, workers)), workers
+            self._running = self._stack.enter_context(OwnEngine(*shape)), shape
         return nullcontext(self._running[0])
 
     def close(self) -> None:
@@ -100,8 +102,18 @@ def compare_runs(
     require_outside(photos, out)
     progress = _Notes(progress)
     plans = _plan(source, axes, options, progress)
-    fingerprint = _fingerprint(photos, groups)
+    # All runs read the folder the same way, and it is checked before --overwrite removes anything.
+    listing = list_photos(photos, by_farm=any(plan.recipe.partition == "folders" for plan in plans))
+    if groups:
+        read_known_groups(groups, listing, progress)
+    for plan in plans:
+        weights_digest(plan.recipe)
+    fingerprint = _fingerprint(listing, groups)
     _claim(out, fingerprint, plans, overwrite)
+    if others := {path.parent.name for path in out.glob("*/result.json")} - {plan.name for plan in plans}:
+        progress.note(
+            f"These runs in {out} are not in the lists given, so the table leaves them out: {', '.join(sorted(others))}"
+        )
     grid = Grid(photos=fingerprint, cells=[])
     _write(out, grid)
     with closing(_SharedEngine(workers)) as engine:
@@ -113,11 +125,11 @@ def compare_runs(
                     result = parse_stored(Result, finished.read_bytes(), finished)
                 elif plan.partition == CENTRALISED:
                     result = train_in_one_place(
-                        photos, folder, plan.recipe, folds=None, groups=groups, overwrite=True, progress=progress
+                        listing, folder, plan.recipe, folds=None, groups=groups, overwrite=True, progress=progress
                     )
                 else:
                     result = simulate_federation(
-                        photos,
+                        listing,
                         folder,
                         plan.recipe,
                         engine,
@@ -156,9 +168,9 @@ def _plan(source: StrPath | Recipe, axes: Axes, options: dict[str, Any], progres
     return list(plans.values())
 
 
-def _fingerprint(photos: Path, groups: Path | None) -> str:
-    files = [(str(path.relative_to(photos)), path.stat().st_size) for path in walk(photos)[0].everything()]
-    return hashlib.sha256(json.dumps([files, groups and groups.is_file() and sha256_of(groups)]).encode()).hexdigest()
+def _fingerprint(listing: Listing, groups: Path | None) -> str:
+    files = [(short_name(listing.root, each.path), each.label, each.path.stat().st_size) for each in listing.photos]
+    return hashlib.sha256(json.dumps([files, groups and sha256_of(groups)]).encode()).hexdigest()
 
 
 def _claim(out: Path, fingerprint: str, plans: list[_Planned], overwrite: bool) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,8 @@ from cropfed.common.progress import Progress
 from cropfed.common.recipe import Recipe
 from cropfed.common.recipe_file import load_recipe
 from cropfed.common.result import Round
-from cropfed.learning.privacy.ledger import Ledger
+from cropfed.learning.privacy.accounting import epsilon_of
+from cropfed.learning.privacy.ledger import Ledger, open_ledger
 from cropfed.models.weights import weights_digest
 from cropfed.partitions.dealing import Share
 from cropfed.partitions.splits import Split
@@ -36,6 +38,9 @@ class Federated:
     rounds: list[Round]
     kept_round: int
     epsilons: list[float | None]
+    """Each farm's."""
+    epsilon: float | None
+    """The model's."""
 
 
 def require_same_recipe(run: RunFolder, recipe: Recipe) -> None:
@@ -94,14 +99,25 @@ def federate(
     engine.wait(job, follow)
     mark = checkpoints.load().mark
     progress.update(_ROUNDS, mark.round, mark.round)
+    ledgers = [Ledger(recipe, checkpoints.ledger(place)) for place in range(len(shares))]
     return Federated(
         state=checkpoints.load(mark.best.round).state,
         rounds=[log for number in range(mark.round) if (log := checkpoints.log(number + 1))],
         kept_round=mark.best.round,
-        epsilons=[
-            Ledger(recipe, checkpoints.ledger(place)).epsilon() if recipe.private else None
-            for place in range(len(shares))
-        ],
+        epsilons=[ledger.epsilon() if recipe.private else None for ledger in ledgers],
+        epsilon=_worst_epsilon(study, shares, ledgers) if recipe.private else None,
+    )
+
+
+def _worst_epsilon(study: Study, shares: Sequence[Share], ledgers: Sequence[Ledger]) -> float:
+    """Over all groups of copies. One that lies on several farms is exposed by each of them."""
+    holders = defaultdict(set)
+    for place, share in enumerate(shares):
+        for group in study.photos.groups[share.train].tolist():
+            holders[group].add(place)
+    return max(
+        epsilon_of([release for place in places for release in ledgers[place].releases()], study.recipe.delta)
+        for places in set(map(frozenset, holders.values()))
     )
 
 
@@ -116,8 +132,8 @@ def _begin(study: Study, run: RunFolder, fingerprint: str, farms: int, resume: b
             )
         if mark.round > study.recipe.total_rounds:
             raise CropfedError(f"The run in {run.path} has done {mark.round} rounds. Ask for that many or more.")
-        if study.recipe.private and not all(checkpoints.ledger(place).exists() for place in range(farms)):
-            raise CropfedError(f"A privacy ledger is missing from {run.checkpoints}. Start again with --overwrite.")
+        for place in range(farms if study.recipe.private else 0):
+            Ledger(study.recipe, checkpoints.ledger(place)).releases()  # Refuses one that is missing or damaged.
         run.begin(study.recipe, resuming=True)
     elif resume and (run.path / "result.json").exists():
         raise CropfedError(f"The run in {run.path} has no checkpoint. Choose another --out, or use --overwrite.")
@@ -126,5 +142,5 @@ def _begin(study: Study, run: RunFolder, fingerprint: str, farms: int, resume: b
         run.begin(study.recipe)
         run.checkpoints.mkdir()
         for place in range(farms if study.recipe.private else 0):
-            Ledger(study.recipe, checkpoints.ledger(place)).save()
+            open_ledger(checkpoints.ledger(place))
         checkpoints.save(Checkpoint(Mark(round=0, fingerprint=fingerprint), state))

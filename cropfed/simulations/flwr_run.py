@@ -29,6 +29,7 @@ from cropfed.server.rounds import Federation
 from cropfed.simulations.isolation import private_home
 from cropfed.simulations.settings import resolve
 from cropfed.simulations.simulate import simulate_federation
+from cropfed.simulations.study import listing_for
 
 __all__ = ["client_app", "server_app"]
 
@@ -95,10 +96,11 @@ def simulate(grid: Grid, context: Context) -> None:
     photos, groups = settings.pop("photos", None), settings.pop("groups", None)
     out = absolute(str(settings.pop("out", f"runs/flwr-{context.run_id}")))
     overwrite, resume = settings.pop("overwrite") is True, settings.pop("resume") is True
+    recipe = resolve(str(settings.pop("recipe")), {**settings, "farms": nodes}, _LoggedProgress())
     result = simulate_federation(
-        absolute(str(photos)) if photos else demo_leaves(),
+        listing_for(str(photos or demo_leaves()), recipe),
         out,
-        resolve(str(settings.pop("recipe")), {**settings, "farms": nodes}, _LoggedProgress()),
+        recipe,
         engine_for,
         groups=absolute(str(groups)) if groups else None,
         overwrite=overwrite,

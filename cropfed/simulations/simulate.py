@@ -13,7 +13,7 @@ from cropfed.common.result import Result
 from cropfed.models.footprint import require_memory
 from cropfed.partitions.dealing import deal
 from cropfed.partitions.splits import hold_out
-from cropfed.photos.layout import list_photos
+from cropfed.photos.layout import Listing
 from cropfed.simulations.engine import Engine
 from cropfed.simulations.federate import federate, require_same_recipe
 from cropfed.simulations.run_folder import claim
@@ -22,7 +22,7 @@ from cropfed.simulations.verdict import judge
 
 
 def simulate_federation(
-    photos: Path,
+    listing: Listing,
     out: Path,
     recipe: Recipe,
     engine_for: Callable[[Recipe], AbstractContextManager[Engine]],
@@ -33,8 +33,7 @@ def simulate_federation(
     progress: Progress,
 ) -> Result:
     """`engine_for` gives a Flower engine with a node for each of the recipe's farms."""
-    require_outside(photos, out)
-    listing = list_photos(photos, by_farm=recipe.partition == "folders")
+    require_outside(listing.root, out)
     if recipe.partition == "folders":
         recipe = load_recipe(recipe, farms=len(listing.farms))
     if recipe.quorum and recipe.quorum > recipe.farms:
@@ -53,6 +52,6 @@ def simulate_federation(
         # The baselines wait until now, so that neither side's probes feel the other.
         probabilities = study.method.probabilities(done.state, study.examples(split.test))
         findings = judge(study, split, shares, probabilities, done.epsilons, progress)
-        result = study.result([split], done.epsilons, rounds=done.rounds, kept_round=done.kept_round, **findings)
+        result = study.result([split], done.epsilon, rounds=done.rounds, kept_round=done.kept_round, **findings)
         run.finish(result, recipe, study.method.trunk_file(done.state), done.state)
     return result

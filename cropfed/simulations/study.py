@@ -1,6 +1,5 @@
 """Photos made ready for one recipe: what simulations and centralised training both start from."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
@@ -10,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from cropfed.common.arrays import Array
+from cropfed.common.files import StrPath, absolute
 from cropfed.common.progress import Progress
 from cropfed.common.recipe import Recipe
 from cropfed.common.recipe_file import load_recipe
@@ -22,7 +22,7 @@ from cropfed.learning.metrics import scores, tally
 from cropfed.models.trunk import encoder_for
 from cropfed.partitions.splits import Split, describe
 from cropfed.photos.collection import Collection, collect
-from cropfed.photos.layout import Listing
+from cropfed.photos.layout import Listing, list_photos
 from cropfed.photos.store import Store
 from cropfed.photos.synthetic import is_synthetic
 from cropfed.report.warnings import warnings_for
@@ -69,7 +69,7 @@ class Study:
         interval = accuracy_interval(self.right(probabilities, indices), self.photos.groups[indices])
         return found.model_copy(update={"interval": interval})
 
-    def result(self, splits: list[Split], epsilons: Sequence[float | None], **findings: Any) -> Result:
+    def result(self, splits: list[Split], epsilon: float | None, **findings: Any) -> Result:
         # A shared result should not tell where its author keeps files.
         weights = self.recipe.weights and Path(self.recipe.weights).name
         result = Result(
@@ -79,8 +79,12 @@ class Study:
             synthetic=any(is_synthetic(photo.path) for photo in self.photos.photos),
             photos=self.photos.summary(),
             split=describe(self.photos, self.recipe, splits),
-            privacy=Privacy(epsilon=max(filter(None, epsilons)), delta=self.recipe.delta) if any(epsilons) else None,
+            privacy=Privacy(epsilon=epsilon, delta=self.recipe.delta) if epsilon else None,
             warnings=[],
             **findings,
         )
         return result.model_copy(update={"warnings": warnings_for(result)})
+
+
+def listing_for(photos: StrPath, recipe: Recipe) -> Listing:
+    return list_photos(absolute(photos), by_farm=recipe.partition == "folders")

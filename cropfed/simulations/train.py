@@ -11,14 +11,14 @@ from cropfed.common.recipe import Recipe
 from cropfed.common.result import Result
 from cropfed.models.footprint import require_memory
 from cropfed.partitions import splits
-from cropfed.photos.layout import list_photos
+from cropfed.photos.layout import Listing
 from cropfed.simulations.baselines import train_here
 from cropfed.simulations.run_folder import claim
 from cropfed.simulations.study import Study
 
 
 def train_in_one_place(
-    photos: Path,
+    listing: Listing,
     out: Path,
     recipe: Recipe,
     *,
@@ -28,8 +28,7 @@ def train_in_one_place(
     progress: Progress,
 ) -> Result:
     """With `folds`, the scores pool every fold's held-out photos, and the saved model has seen all photos."""
-    require_outside(photos, out)
-    listing = list_photos(photos, by_farm=recipe.partition == "folders")
+    require_outside(listing.root, out)
     require_memory(recipe, workers=0)
     with claim(out, overwrite=overwrite) as run:
         study = Study.prepare(listing, recipe, groups, progress)
@@ -46,7 +45,7 @@ def train_in_one_place(
         accuracies = [study.right(answer, split.test).mean() for answer, split in zip(answers, parts, strict=True)]
         result = study.result(
             parts,
-            [trained.epsilon],
+            trained.epsilon,
             centralised=study.score(np.concatenate(answers), np.concatenate([s.test for s in parts]), curves=True),
             fold_accuracies=accuracies if folds else None,
             centralised_epochs=trained.epochs,

@@ -48,6 +48,7 @@ def test_files_as_people_save_and_type_them(tmp_path, encoding):
         ("method: magic", "'exact'"),
         ("size: 96\nsize: 128", "'size' is set a second time on line 2"),
         ("- size", "key: value"),
+        ("", "key: value"),
         ("size: [", "not a valid recipe"),
         ("a: &a [1]\nb: [*a, *a]", "aliases"),
         ("base: nothing", "must be one of"),
@@ -78,3 +79,9 @@ def test_weights_are_found_beside_the_recipe(tmp_path):
 def test_every_key_is_documented():
     page = (CHECKOUT / "docs" / "recipes.md").read_text("utf-8")
     assert [key for key in Recipe.model_fields if f"`{key}`" not in page] == []
+
+
+def test_a_blank_epsilon_never_turns_privacy_off(tmp_path):
+    assert load_recipe(written(tmp_path, "base: cropsdisnet\nepsilon:\n")).noise_multiplier == 5
+    with pytest.raises(CropfedError, match="epsilon has no value"):
+        load_recipe("cropsdisnet", epsilon="")

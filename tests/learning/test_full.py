@@ -110,4 +110,5 @@ def test_the_best_round_and_patience():
         best = best.after(number, loss)
     assert best == Best(round=2, loss=0.4)
     assert [best.out_of_patience(5, patience) for patience in (3, 4, None)] == [True, False, False]
+    assert Best().after(1, 0.5, photos=40).after(2, 0.1, photos=30).round == 1
     assert Best().after(1, None).after(2, None).round == 2

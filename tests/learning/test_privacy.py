@@ -14,13 +14,14 @@ from cropfed.learning.dense_head import DenseHead
 from cropfed.learning.examples import Examples
 from cropfed.learning.full import Full
 from cropfed.learning.method import TRAIN, Turn
+from cropfed.learning.methods import method_for
 from cropfed.learning.privacy import clipping
 from cropfed.learning.privacy.accounting import Release, epsilon_of
-from cropfed.learning.privacy.ledger import Ledger
+from cropfed.learning.privacy.ledger import Ledger, open_ledger
 from cropfed.learning.privacy.noise import gaussian
 from cropfed.learning.trainer import Trainer
 from cropfed.models.trainable import Trainable
-from tests.helpers import CHECKOUT
+from tests.helpers import CHECKOUT, two_colours
 from tests.references import tensorflow_privacy_outputs as reference
 from tests.references.tensorflow_privacy_outputs import BATCH, CLIP, NOISE
 
@@ -158,6 +159,7 @@ def test_counts_and_feature_statistics_leave_only_with_noise():
 
 def test_a_repeated_round_survives_a_restart_and_stays_within_epsilon(tmp_path):
     recipe, path = Recipe(method="head", epsilon=2, rounds=3, batch_size=200), tmp_path / "ledger.json"
+    open_ledger(path)
     noises = [Ledger(recipe, path).spend_on_epoch(1000, left).noise for left in (3, 2, 2, 1)]
     assert noises[0] == noises[1] < noises[2]
     assert 1.97 < Ledger(recipe, path).epsilon() <= 2
@@ -165,4 +167,34 @@ def test_a_repeated_round_survives_a_restart_and_stays_within_epsilon(tmp_path):
         Ledger(recipe, path).spend_on_epoch(1000, 1)
     path.write_text("{")
     with pytest.raises(CropfedError, match="damaged"):
-        Ledger(recipe, path)
+        Ledger(recipe, path).spend_on_mean()
+    path.unlink()
+    with pytest.raises(CropfedError, match="missing"):
+        Ledger(recipe, path).spend_on_mean()
+
+
+def test_a_long_run_with_a_repeated_round_reaches_its_end():
+    ledger = Ledger(Recipe(method="head", epsilon=3, rounds=150))
+    noises = {ledger.spend_on_epoch(500, left).noise for left in (150, 149, 148, *range(148, 0, -1))}
+    assert len(noises) == 2 and 2.98 < ledger.epsilon() <= 3
+
+
+def test_two_workers_on_one_ledger_lose_no_spending(tmp_path):
+    open_ledger(tmp_path / "ledger.json")
+    late, prompt = (Ledger(Recipe(method="head", noise_multiplier=1), tmp_path / "ledger.json") for _ in range(2))
+    paid = [ledger.spend_on_epoch(100, 5).steps for ledger in (late, prompt, late, prompt)]
+    assert late.releases()[-1].times == sum(paid)
+
+
+@pytest.mark.parametrize("model", ["mobilenetv2", "efficientnetb3"])
+def test_private_fine_tuning_clips_real_networks(model, monkeypatch):
+    monkeypatch.setattr("cropfed.learning.privacy.noise.gaussian", lambda count: np.zeros(count, np.float32))
+    recipe = Recipe(method="full", model=model, size=32, unfreeze=0.1, optimiser="sgd", clip=0.1, noise_multiplier=1)
+    method, photo = method_for(recipe, 2), two_colours(32, 1)
+    assert method.steps(1) == (TRAIN,)
+    state, trainer = method.start(), method._trainer
+    trainer.reset(state, np.random.default_rng(0))
+    trainer.set_learning_rate(1.0)
+    trainer.private_step(photo.inputs, photo.labels, 1.0, 1.0)
+    moves = {name: ((state[name] - array) ** 2).sum() for name, array in trainer.weights().items()}
+    assert moves["trunk_0"] > 0 and sum(moves.values()) ** 0.5 == pytest.approx(0.1, rel=1e-2)

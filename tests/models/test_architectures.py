@@ -65,9 +65,10 @@ def test_the_papers_parameter_counts(recipe, size, parameters):
     ("model", "pretrained"),
     [(name, bool(getattr(entry, "timm", None))) for name, entry in ARCHITECTURES.items()] + [("mobilenetv2", False)],
 )
-def test_each_network_learns_at_its_smallest_size_and_predicts_the_same_after_loading(model, pretrained, tmp_path):
+def test_each_network_learns_and_predicts_the_same_after_loading(model, pretrained, tmp_path):
     """Networks that the hub does not serve start from random weights."""
-    size = ARCHITECTURES[model].smallest
+    # Batch norm cannot learn from scratch on the 1×1 maps that MobileNetV2 has at its smallest size.
+    size = 64 if (model, pretrained) == ("mobilenetv2", False) else ARCHITECTURES[model].smallest
     rate = None if pretrained else 1e-4 if model.startswith("vgg") else 3e-4
     settings = {"size": size, "batch_size": 8, "rounds": 60, "learning_rate": rate, "unfreeze": 0.05}
     recipe = Recipe(method="full", model=model, pretrained=pretrained, **settings)
@@ -87,7 +88,7 @@ def test_keras_own_weights_are_fetched_by_keras_and_get_its_preprocessing(tmp_pa
     theirs.save_weights(tmp_path / "served.weights.h5")
     monkeypatch.setattr("keras.src.utils.file_utils.get_file", lambda *_, **__: tmp_path / "served.weights.h5")
     expected = theirs(keras.applications.vgg19.preprocess_input(pattern(32)[None])).numpy()
-    assert build_body(Recipe(model="vgg19", size=32))(pattern(32)[None]).numpy() == pytest.approx(expected, abs=1e-4)
+    assert build_body(Recipe(model="vgg19", size=32))([pattern(32)[None]]).numpy() == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("model", [n for n, e in ARCHITECTURES.items() if isinstance(e, Pretrained) and not e.timm])

@@ -7,7 +7,8 @@ import cropfed
 from cropfed.common.recipe import Recipe
 from cropfed.partitions.dealing import deal
 from cropfed.partitions.splits import describe, folds, hold_out
-from tests.helpers import collection, snapshot
+from cropfed.photos.layout import list_photos
+from tests.helpers import collection, lay_out, snapshot
 
 SEEDS = st.integers(0, 10_000)
 
@@ -59,6 +60,7 @@ def test_a_ready_made_test_folder_is_kept_less_its_copies_of_training_photos():
     sides = ["train", "train", "val", "val", "test", "test", "test"]
     photos = collection([0, 1, 0, 1, 0, 1, 0], [0, 1, 2, 3, 4, 5, 0], sides=sides)
     assert hold_out(photos, Recipe()).test.tolist() == [4, 5]
+    assert describe(photos, Recipe(), [hold_out(photos, Recipe())]).moved_to_training == 1
     assert hold_out(photos, Recipe(split="random")).test.tolist() == [4, 5, 6]
 
 
@@ -126,3 +128,19 @@ def test_validation_comes_from_the_training_side_in_whole_groups(seed):
     assert sum(len(set(photos.groups[side])) for side in (split.train, split.val, split.test)) == 200
     assert len(split.val) / len(photos.labels) == pytest.approx(0.2, abs=0.04)
     assert sorted(np.concatenate([share.val for share in deal(photos, split, recipe)])) == split.val.tolist()
+
+
+def test_a_private_run_deals_whole_groups_even_on_a_random_split():
+    photos, recipe = with_copies(0), Recipe(method="head", epsilon=1, split="random")
+    held = [set(photos.groups[share.train]) for share in deal(photos, hold_out(photos, recipe), recipe)]
+    assert sum(map(len, held)) == len(set().union(*held))
+
+
+def test_partition_keeps_ready_made_test_photos_apart(tmp_path):
+    lay_out(
+        tmp_path / "in",
+        *(f"{side}/{name}/{side}{n}.jpg" for side in ("train", "test") for name in "AB" for n in range(4)),
+    )
+    cropfed.partition(tmp_path / "in", tmp_path / "out", farms=2)
+    photos = list_photos(tmp_path / "out").photos
+    assert len(photos) == 16 and all(photo.path.name.startswith(photo.side) for photo in photos)

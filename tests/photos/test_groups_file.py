@@ -22,7 +22,7 @@ def grouped(photos, text, encoding="utf-8"):
 @pytest.mark.parametrize(
     "text",
     [
-        "path,group\nA/1.jpg,x\nA/2.jpg,x\n",
+        "path,group\nA/1.jpg,leaf 1\nA/2.jpg,leaf\u00a01\n",
         "\ufeffPath;Group\r\nA/1.jpg;x\r\n;\r\nA/2.jpg; x \r\n",
         "My leaves\n\ngroup\tnote\tpath\nx\t\tC:\\Photos\\a\\1.JPG\nx\twet\t./A/2.jpg",
         '"path", "group"\n"/old/home/A/1.jpg", "x"\nA/2.jpg,x\nB/1.jpg,\nA/gone.jpg,x\n',

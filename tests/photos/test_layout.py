@@ -88,3 +88,30 @@ def test_inspect_names_damage_copies_and_conflicts_and_writes_nothing(tmp_path):
     assert found.photos.conflicts == [["A/1.jpg", "B/same.jpg"]]
     assert "caf" in found.model_dump_json()
     assert snapshot(root) == before
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("A/train/a.jpg A/test/a.jpg A/stray.jpg B/b.jpg", "train:A test:A train:A train:B"),
+        ("train/A/a.jpg valid/A/a.jpg test/test/a.jpg", "train:A val:A"),
+        ("train/A/a.jpg test/images/a.jpg", "train:A"),
+        ("train/farm-1/A/a.jpg train/farm-2/A/a.jpg test/A/a.jpg", "train:A train:A test:A"),
+        ("farm-1/A/a.jpg farm-2/B/a.jpg docs/one.jpg", "None:A None:B"),
+        ("farm-1/A/a.jpg farm-2/export/A/a.jpg farm-2/export/stray.jpg", "None:A None:A"),
+    ],
+)
+def test_stray_photos_and_folders_invent_no_class_and_undo_no_split(tmp_path, names, expected):
+    found = [f"{side}:{label}" for _, side, label in read(lay_out(tmp_path, *names.split()))]
+    assert sorted(found) == sorted(expected.split())
+
+
+def test_a_test_folder_beside_farms_is_not_trained_on(tmp_path):
+    with pytest.raises(cropfed.CropfedError, match="not a farm"):
+        list_photos(lay_out(tmp_path, "farm-1/A/a.jpg", "farm-2/A/a.jpg", "test/A/a.jpg"))
+
+
+def test_what_may_be_farms_gets_a_note(tmp_path, caplog):
+    lay_out(tmp_path, *(f"{farm}/{name}/a.jpg" for farm in ("north", "south") for name in ("blight", "rust")))
+    assert cropfed.inspect(tmp_path, partition="folders").classes == ["blight", "rust"] and not caplog.text
+    assert cropfed.inspect(tmp_path).classes == ["north", "south"] and "--partition folders" in caplog.text

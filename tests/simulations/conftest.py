@@ -6,6 +6,7 @@ from cropfed.common.progress import SILENT
 from cropfed.common.recipe_file import load_recipe
 from cropfed.simulations import engine
 from cropfed.simulations.simulate import simulate_federation
+from cropfed.simulations.study import listing_for
 from cropfed.simulations.workers import plan_workers
 from tests.helpers import CHECKOUT
 
@@ -25,7 +26,8 @@ def federate():
 
     def simulate(photos, out, recipe="default", *, resume=False, **settings):
         options = {"groups": None, "overwrite": False, "resume": resume, "progress": SILENT}
-        return simulate_federation(photos, out, load_recipe(recipe, **settings), engine_for, **options)
+        recipe = load_recipe(recipe, **settings)
+        return simulate_federation(listing_for(photos, recipe), out, recipe, engine_for, **options)
 
     with ExitStack() as running:
         yield simulate

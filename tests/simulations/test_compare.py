@@ -1,4 +1,5 @@
 import csv
+import json
 
 import pytest
 
@@ -32,6 +33,9 @@ def test_a_grid_shares_one_flower_and_carries_on_where_it_stopped(leaves, tmp_pa
         cropfed.compare(leaves, out, **GRID | {"rounds": 3})
     with pytest.raises(cropfed.CropfedError, match="other photos"):
         cropfed.compare(draw_leaves(tmp_path / "other", 3), out, **GRID)
+    with pytest.raises(cropfed.CropfedError, match=r"typo\.csv"):
+        cropfed.compare(leaves, out, overwrite=True, groups=tmp_path / "typo.csv", **GRID)
+    assert snapshot(out / "mobilenetv2-iid-grouped-seed0") == finished
     again = cropfed.compare(leaves, out, overwrite=True, recipe="rice-paper", rounds=1, partitions=["centralised"])
     assert [path.name for path in out.iterdir() if path.is_dir()] == [again.cells[0].run]
 
@@ -51,3 +55,12 @@ def test_a_mistake_in_the_grid_is_refused_before_any_run(leaves, tmp_path):
         with pytest.raises(cropfed.CropfedError, match="bad value"):
             cropfed.compare(leaves, tmp_path / "grid", **axis)
     assert not (tmp_path / "grid").exists()
+
+
+def test_all_runs_read_farm_folders_as_farms_whatever_their_number(leaves, tmp_path):
+    cropfed.partition(leaves, tmp_path / "farms", farms=3)
+    for folder, name in zip(sorted((tmp_path / "farms").iterdir()), ("east", "north", "west"), strict=True):
+        folder.rename(folder.with_name(name))
+    grid = cropfed.compare(tmp_path / "farms", tmp_path / "grid", partitions="centralised,folders,iid")
+    results = [json.loads((tmp_path / "grid" / cell.run / "result.json").read_text()) for cell in grid.cells]
+    assert [(len(result["classes"]), len(result["farms"])) for result in results] == [(4, 0), (4, 3), (4, 4)]

@@ -1,6 +1,7 @@
 """Method `full`, the strategies and DP-SGD, in real federations."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -74,7 +75,7 @@ def test_a_private_run_reports_each_farms_epsilon_over_all_rounds_and_restarts(f
         federate(leaves, tmp_path / "run", "rice-paper", **settings)
     ledger = tmp_path / "run/checkpoint/ledger-2.json"
     ledger.rename(tmp_path / "aside")
-    with pytest.raises(cropfed.CropfedError, match="ledger is missing"):
+    with pytest.raises(cropfed.CropfedError, match=r"ledger .* is missing"):
         federate(leaves, tmp_path / "run", "rice-paper", resume=True, quorum=4, **settings)
     (tmp_path / "aside").rename(ledger)
 
@@ -86,6 +87,15 @@ def test_a_private_run_reports_each_farms_epsilon_over_all_rounds_and_restarts(f
     assert result.centralised.accuracy > 0.8  # The baselines get no noise.
     assert not {"mean", "deviation"} & cropfed.load(tmp_path / "run").head.keys()
     assert "DP-SGD" in (tmp_path / "run/report.html").read_text("utf-8")
+
+
+def test_a_group_on_two_farms_is_paid_for_twice(federate, leaves, tmp_path):
+    farms = tmp_path / "farms"
+    cropfed.partition(leaves, farms)
+    photo = next((farms / "farm-1").rglob("*.jpg"))
+    shutil.copy(photo, farms / "farm-2" / photo.parent.name)
+    result = federate(farms, tmp_path / "run", "rice-paper", partition="folders", epsilon=1, rounds=1, baselines=False)
+    assert max(farm.epsilon for farm in result.farms) <= 1 and result.privacy.epsilon > 1.3
 
 
 def test_a_farm_refuses_to_send_scores_in_a_private_run(tmp_path):
