@@ -16,7 +16,6 @@ class Scaling:
 
 
 RAW = Scaling((0, 0, 0), (1, 1, 1))
-UNIT = Scaling((0, 0, 0), (255, 255, 255))
 SIGNED = Scaling((127.5, 127.5, 127.5), (127.5, 127.5, 127.5))
 CAFFE = Scaling((123.68, 116.779, 103.939), (1, 1, 1), bgr=True)
 IMAGENET = Scaling((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
@@ -168,7 +167,7 @@ ARCHITECTURES: dict[str, Pretrained | Plain] = {
         padding="same",
         hidden=(64,),
         smallest=16,
-        scaling=UNIT,
+        scaling=IMAGENET,
         parameters=0.3e6,
         activations=140,
     ),
@@ -185,7 +184,7 @@ ARCHITECTURES: dict[str, Pretrained | Plain] = {
         },
     ),
     "ricecnn": Plain(
-        blocks=((256,), (128,), (64,)), dropout=0.1, smallest=22, scaling=UNIT, parameters=0.4e6, activations=500
+        blocks=((256,), (128,), (64,)), dropout=0.1, smallest=22, scaling=IMAGENET, parameters=0.4e6, activations=500
     ),
     "vgg16": Pretrained(
         application="VGG16",

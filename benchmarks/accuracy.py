@@ -1,0 +1,42 @@
+"""The accuracy tables of docs/figures.md: python benchmarks/accuracy.py DATA"""
+
+import sys
+import tempfile
+from pathlib import Path
+from statistics import fmean
+
+import cropfed
+
+SEEDS = (0, 1, 2)
+
+
+def folds(data: Path, out: Path) -> None:
+    print("| Set | `default` | `rice-paper` |\n| --- | --- | --- |")
+    for name, groups in (("rice", None), ("potato", data / "potato-leaves.csv"), ("corn", None)):
+        cells = []
+        for recipe in ("default", "rice-paper"):
+            options = {"recipe": recipe, "folds": 5, "groups": groups, "overwrite": True}
+            scores = [cropfed.train(data / name, out, seed=seed, **options).scores.accuracy for seed in SEEDS]
+            cells.append(f"{fmean(scores):.1%} ({min(scores):.1%} to {max(scores):.1%})")
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def skew(data: Path, out: Path) -> None:
+    print("\n| Farms | Federated | Centralised | A farm alone |\n| --- | --- | --- | --- |")
+    for farms in (1, 4, 50):
+        result = cropfed.simulate(data / "rice", out, farms=farms, partition="dirichlet", alpha=0.1, overwrite=True)
+        scores = (result.federated.accuracy, result.centralised.accuracy, result.comparison.alone_accuracy)
+        print(f"| {farms} | {' | '.join(f'{score:.1%}' for score in scores)} |", flush=True)
+
+
+def rice_paper(data: Path, out: Path) -> None:
+    axes = {"splits": "random,grouped", "partitions": "iid,dirichlet"}
+    print("\n| `rice-paper` | Accuracy |\n| --- | --- |")
+    for cell in cropfed.compare(data / "rice", out, recipe="rice-paper", **axes).cells:
+        print(f"| {cell.split}, {cell.partition} | {cell.accuracy:.1%} |")
+
+
+if __name__ == "__main__":
+    for table in (folds, skew, rice_paper):
+        with tempfile.TemporaryDirectory() as folder:
+            table(Path(sys.argv[1]), Path(folder))
