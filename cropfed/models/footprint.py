@@ -17,10 +17,10 @@ PRIVATE_CHUNK = 32
 _PROCESS_BYTES = 1.1e9  # TensorFlow, loaded.
 _FLOWER_BYTES = 1e9
 _SOME_CLASSES = 10
-# Copies of the weights. A trainer holds the network, its gradient, Adam's two moments, and states in and out.
-_TRAINER_COPIES, _GPU_COPIES = 10, 5
+# Copies of the weights, from measured peaks: the network, gradients, noise, Adam's moments, and states in and out.
+_TRAINER_COPIES, _GPU_COPIES = 15, 7
 # A federation adds messages in both directions, the server's sums in float64, and its checkpoint.
-_SERVER_COPIES, _COPIES_PER_FARM = 8, 2
+_SERVER_COPIES, _COPIES_PER_FARM = 8, 1
 
 
 def available_bytes() -> float:
