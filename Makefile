@@ -19,10 +19,10 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 # Rewrites constraints.txt with the newest versions that fit. Flower installs uv.
-# Older pips take backports-strenum and backports.strenum for two packages.
+# backports.strenum stays unpinned: older pips cannot match a constraint to its dotted name.
 pins: install
 	$(BIN)/uv pip compile -q --upgrade --universal --python-version 3.11 --extra dev --no-header --no-annotate \
-		pyproject.toml | sed 's/^backports-/backports./' > constraints.txt
+		--no-emit-package backports-strenum pyproject.toml > constraints.txt
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "cropfed needs Python 3.11 or later. Try: make PYTHON=python3.11")'
