@@ -11,14 +11,11 @@ SEEDS = (0, 1, 2)
 
 
 def folds(data: Path, out: Path) -> None:
-    print("| Set | `default` | `rice-paper` |\n| --- | --- | --- |")
+    print("| Set | Mean | Seeds 0, 1 and 2 |\n| --- | --- | --- |")
     for name, groups in (("rice", None), ("potato", data / "potato-leaves.csv"), ("corn", None)):
-        cells = []
-        for recipe in ("default", "rice-paper"):
-            options = {"recipe": recipe, "folds": 5, "groups": groups, "overwrite": True}
-            scores = [cropfed.train(data / name, out, seed=seed, **options).scores.accuracy for seed in SEEDS]
-            cells.append(f"{fmean(scores):.1%} ({min(scores):.1%} to {max(scores):.1%})")
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        options = {"folds": 5, "groups": groups, "overwrite": True}
+        scores = [cropfed.train(data / name, out, seed=seed, **options).scores.accuracy for seed in SEEDS]
+        print(f"| {name} | {fmean(scores):.1%} | {', '.join(f'{score:.1%}' for score in scores)} |", flush=True)
 
 
 def skew(data: Path, out: Path) -> None:

@@ -16,7 +16,8 @@ rice_centralised() {
   local common=("$data/rice" --recipe rice-paper --partitions centralised --splits random,grouped --set val_share=0.1)
   cropfed compare "${common[@]}" --out "$out/rice-4" --rounds 30 \
     --models densenet201,efficientnetb3,inceptionresnetv2,mobilenetv2,vgg16
-  cropfed compare "${common[@]}" --out "$out/rice-4-cnn" --rounds 6 --models ricecnn
+  cropfed compare "${common[@]}" --out "$out/rice-4-cnn" --rounds 6 --models ricecnn \
+    --set optimiser=adam --set learning_rate=0.001 --set label_smoothing=0
 }
 
 rice_federated() {

@@ -57,6 +57,7 @@ class Recipe(Preparation):
     learning_rate: float | None = Field(None, gt=0)
     momentum: float = Field(0.0, ge=0, lt=1)
     decay: float = Field(0.0, ge=0)
+    label_smoothing: float = Field(0.0, ge=0, lt=1)
     batch_size: int = Field(32, ge=1, le=65536)
     oversample: bool = False
     rounds: int = Field(10, ge=1, le=10_000)

@@ -8,6 +8,7 @@ import numpy as np
 from cropfed.common.arrays import Array, Arrays
 from cropfed.common.backend import keras, tf
 from cropfed.common.recipe import Recipe
+from cropfed.learning.loss import losses
 from cropfed.learning.privacy.clipping import Clipper
 from cropfed.learning.privacy.noise import NoiseSupply
 from cropfed.models.trainable import Trainable
@@ -17,7 +18,7 @@ class Trainer:
     def __init__(self, trainable: Trainable, recipe: Recipe) -> None:
         self._trainable, self._recipe = trainable, recipe
         network = trainable.network
-        self._clipper = Clipper(network, recipe.clip) if recipe.private else None
+        self._clipper = Clipper(network, recipe.clip, recipe.label_smoothing) if recipe.private else None
         self._variables = self._clipper.variables if self._clipper else network.trainable_variables
         self._descent = (
             keras.optimizers.SGD(momentum=recipe.momentum) if recipe.optimiser == "sgd" else keras.optimizers.Adam()
@@ -70,7 +71,7 @@ class Trainer:
     def _descend(self, inputs: Any, labels: Any) -> None:
         with tf.GradientTape() as tape:
             logits = self._trainable.network(inputs, training=True)
-            loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
+            loss = tf.reduce_mean(losses(labels, logits, self._recipe.label_smoothing))
             loss = self._optimiser.scale_loss(loss)
         self._apply(tape.gradient(loss, self._variables))
 

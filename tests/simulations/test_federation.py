@@ -22,7 +22,7 @@ def test_a_run_is_probed_on_both_sides_and_charged_for_cached_features(federate,
     assert [log.round for log in warm.rounds] == [log.round for log in warm.centralised_epochs] == [1, 2, 3]
     assert warm.rounds[-1].accuracy == warm.federated.accuracy == cold.federated.accuracy
     assert warm.rounds[-1].loss == pytest.approx(warm.federated.loss, abs=1e-5)
-    weights = 4 * (1280 * 256 + 256 * 128 + 128 * 4)
+    weights = 4 * (1280 * 512 + 512 * 256 + 256 * 4)
     for log in warm.rounds:
         *farms, server = log.nodes
         assert [node.name for node in log.nodes] == ["farm-1", "farm-2", "farm-3", "farm-4", "server"]
@@ -129,8 +129,10 @@ def test_a_run_stuck_at_the_majority_rate_says_so(federate, leaves, tmp_path):
 
 
 @pytest.mark.parametrize("partition", ["iid", "dirichlet"])
-def test_the_rice_papers_experiment(federate, data, tmp_path, partition):
-    result = federate(data / "rice", tmp_path / "run", "rice-paper", split="random", partition=partition)
-    assert result.federated.accuracy >= 0.99
+@pytest.mark.parametrize(("model", "epochs", "least"), [("mobilenetv2", 1, 0.99), ("efficientnetb3", 3, 0.994)])
+def test_the_rice_papers_experiment(federate, data, tmp_path, partition, model, epochs, least):
+    settings = {"model": model, "epochs": epochs, "partition": partition, "baselines": False}
+    result = federate(data / "rice", tmp_path / "run", "rice-paper", split="random", **settings)
+    assert result.federated.accuracy >= least
     assert result.split.test_photos_with_copy_in_training > 0.99 * result.split.test_photos
     assert any("have a copy in training" in warning for warning in result.warnings)

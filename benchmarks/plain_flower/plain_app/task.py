@@ -20,7 +20,7 @@ def class_folders(photos: str) -> list[Path]:
 def frozen_mobilenet(shape: tuple[int, ...], weights: str) -> list[keras.Layer]:
     trunk = keras.applications.MobileNetV2(shape, include_top=False, pooling="avg", weights=weights)
     trunk.trainable = False
-    return [trunk, keras.layers.Dense(256, activation="relu"), keras.layers.Dense(128, activation="relu")]
+    return [trunk, keras.layers.Dense(512, activation="relu"), keras.layers.Dense(256, activation="relu")]
 
 
 def potato_cnn() -> list[keras.Layer]:
@@ -36,9 +36,11 @@ def load_model(config: Mapping[str, Any]) -> keras.Model:
     body = potato_cnn() if config["model"] == "potatocnn" else frozen_mobilenet(shape, config["weights"])
     top = keras.layers.Dense(len(class_folders(config["photos"])), activation="softmax")
     model = keras.Sequential([keras.Input(shape), *body, top])
-    model.compile(
-        keras.optimizers.Adam(config["learning-rate"]), "sparse_categorical_crossentropy", metrics=["accuracy"]
-    )
+    if config["model"] == "potatocnn":
+        optimiser, smoothing = keras.optimizers.Adam(0.001), 0.0
+    else:
+        optimiser, smoothing = keras.optimizers.SGD(0.02, momentum=0.9), 0.2
+    model.compile(optimiser, keras.losses.CategoricalCrossentropy(label_smoothing=smoothing), metrics=["accuracy"])
     return model
 
 
@@ -49,5 +51,6 @@ def load_data(photos: str, size: int, mode: str, partition: int, partitions: int
     own = [files[index] for index in np.random.default_rng(0).permutation(len(files))[partition::partitions]]
     pixels = [Image.open(path).convert(mode).resize((size, size), Image.BILINEAR).convert("RGB") for path, _ in own]
     x, y = (np.array(pixels, np.float32) - MEAN) / DEVIATION, np.array([label for _, label in own])
+    y = keras.utils.to_categorical(y, len(class_folders(photos)))
     cut = round(0.8 * len(y))
     return x[:cut], y[:cut], x[cut:], y[cut:]

@@ -6,9 +6,12 @@ size: 75
 colour: false
 strategy: fedavg
 # The paper gives none of these.
-hidden: [256, 128]
+hidden: [512, 256]
 rounds: 10
 epochs: 1
-optimiser: adam
-learning_rate: 0.001
 batch_size: 32
+# Without smoothing, a farm soon fits its own photos, its gradients vanish, and averaging costs a point.
+label_smoothing: 0.2
+optimiser: sgd
+momentum: 0.9
+learning_rate: 0.02

@@ -9,14 +9,15 @@ from typing import Any
 
 from cropfed.common.backend import keras, tf
 from cropfed.common.errors import CropfedError
+from cropfed.learning.loss import losses
 from cropfed.models.footprint import PRIVATE_CHUNK
 
 _MOST_NUMBERS = 2**26  # Of per-example gradients held at once.
 
 
 class Clipper:
-    def __init__(self, network: Any, clip: float) -> None:
-        self._clip = clip
+    def __init__(self, network: Any, clip: float, smoothing: float = 0.0) -> None:
+        self._clip, self._smoothing = clip, smoothing
         self._layers = [layer for layer in network.layers if layer.trainable_variables]
         if any(isinstance(layer, keras.layers.BatchNormalization | keras.Model) for layer in self._layers):
             raise CropfedError("Private training needs a flat network with frozen batch norm.")
@@ -43,7 +44,7 @@ class Clipper:
     def _chunk_sum(self, inputs: Any, labels: Any) -> list[Any]:
         with tf.GradientTape() as tape:
             logits, taps = self._tapped(inputs, training=True)
-            loss = tf.reduce_sum(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
+            loss = tf.reduce_sum(losses(labels, logits, self._smoothing))
         slopes = tape.gradient(loss, [output for _, output in taps])
         parts = [
             (_Dense if _is_dense(layer) else _WrittenOut)(layer, given, slope)
