@@ -39,8 +39,8 @@ def test_the_full_product_from_a_git_url(repository, leaves, tmp_path):
     [packages] = home.glob("lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     for name in ("flwr", "flwr-simulation", "flower-superlink", "flower-superexec"):
-        script = Path(sysconfig.get_path("scripts"), name).read_text()
-        (home / "bin" / name).write_text(f"#!{home}/bin/python\n{script[script.index('import sys') :]}")
+        script = Path(sysconfig.get_path("scripts"), name).read_text().partition("\n")[2]
+        (home / "bin" / name).write_text(f"#!{home}/bin/python\n{script}")
         (home / "bin" / name).chmod(0o755)
     assert str(packages) in run(home / "bin/python", "-c", "import cropfed; print(cropfed.__file__)", cwd=tmp_path)
     run(

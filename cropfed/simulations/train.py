@@ -12,6 +12,7 @@ from cropfed.common.result import Result
 from cropfed.models.footprint import require_memory
 from cropfed.partitions import splits
 from cropfed.photos.layout import Listing
+from cropfed.report.page import warm_up_report
 from cropfed.simulations.baselines import train_here
 from cropfed.simulations.run_folder import claim
 from cropfed.simulations.study import Study
@@ -30,6 +31,7 @@ def train_in_one_place(
     """With `folds`, the scores pool every fold's held-out photos, and the saved model has seen all photos."""
     require_outside(listing.root, out)
     require_memory(recipe, workers=0)
+    warm_up_report()  # A light install learns now, not after training, that it cannot write one.
     with claim(out, overwrite=overwrite) as run:
         study = Study.prepare(listing, recipe, groups, progress)
         parts = [splits.hold_out(study.photos, recipe)] if folds is None else splits.folds(study.photos, recipe, folds)

@@ -34,6 +34,7 @@ def test_fine_tuning_is_federated(federate, leaves, tmp_path):
 
 def test_early_stopping_keeps_the_best_round(federate, leaves, tmp_path):
     settings = {"rounds": 200, "epochs": 3, "val_share": 0.2, "patience": 2}
+    settings |= {"optimiser": "adam", "label_smoothing": 0}  # So that it soon overfits.
     result = federate(leaves, tmp_path / "run", "rice-paper", **settings)
     assert len(result.rounds) == result.kept_round + 2 < 200
     assert len(result.centralised_epochs) == result.kept_epoch + 6
