@@ -35,10 +35,16 @@ def seconds_per_step(recipe: Recipe, steps: int) -> float:
 
 def main() -> None:
     print("| Network | Batch | Plain step, float32 | Private step | Ratio |\n| --- | --- | --- | --- | --- |")
-    for name, batch, steps in (("rice-paper", 32, 500), ("rice-paper", 250, 300), ("cropsdisnet", 250, 3)):
-        settings = {"size": 75, "batch_size": batch, "precision": "float32"}
+    for label, name, method, batch, steps in (
+        ("`head`, 256 and 128 units", "default", "head", 32, 1000),
+        ("`head`, 256 and 128 units", "default", "head", 250, 500),
+        ("`rice-paper`'s head, 512 and 256 units", "rice-paper", "head", 32, 1000),
+        ("`rice-paper`'s head, 512 and 256 units", "rice-paper", "head", 250, 500),
+        ("CropsDisNet", "cropsdisnet", "full", 250, 3),
+    ):
+        settings = {"method": method, "size": 75, "batch_size": batch, "precision": "float32"}
         plain, private = (seconds_per_step(load_recipe(name, noise_multiplier=n, **settings), steps) for n in (0, 5))
-        print(f"| {name} | {batch} | {1000 * plain:,.1f} ms | {1000 * private:,.1f} ms | {private / plain:.1f} |")
+        print(f"| {label} | {batch} | {1000 * plain:,.1f} ms | {1000 * private:,.1f} ms | {private / plain:.1f} |")
 
 
 if __name__ == "__main__":

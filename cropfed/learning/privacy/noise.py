@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cropfed.common.arrays import Array
 
 _PAIRS_AT_ONCE = 2**15  # Small enough to stay in the processor's cache.
-_ZEROS = bytes(12 * _PAIRS_AT_ONCE)
+_ZEROS = memoryview(bytes(12 * _PAIRS_AT_ONCE))
 
 
 def uniform(count: int) -> Array:
@@ -24,15 +24,22 @@ def gaussian(count: int) -> Array:
     drives AES in counter mode. The radius gets 63 bits: with float32's 24, the tails would stop at 5.8.
     """
     stream = Cipher(algorithms.AES(os.urandom(32)), modes.CTR(bytes(16))).encryptor()
-    noise = np.empty((2, (count + 1) // 2), np.float32)
+    noise, bits = np.empty((2, (count + 1) // 2), np.float32), bytearray(len(_ZEROS) + 16)
     for start in range(0, noise.shape[1], _PAIRS_AT_ONCE):
         pairs = min(_PAIRS_AT_ONCE, noise.shape[1] - start)
-        bits = stream.update(_ZEROS[: 12 * pairs])
-        shares = np.abs(np.frombuffer(bits, np.int64, pairs).astype(np.float32)) * 2.0**-63 + 2.0**-64
-        radius = np.sqrt(-2 * np.log(shares))
-        angle = np.frombuffer(bits, np.int32, pairs, 8 * pairs).astype(np.float32) * (np.pi * 2.0**-31)
-        np.multiply(radius, np.cos(angle), out=noise[0, start : start + pairs])
-        np.multiply(radius, np.sin(angle), out=noise[1, start : start + pairs])
+        stream.update_into(_ZEROS[: 12 * pairs], bits)
+        radius = np.frombuffer(bits, np.int64, pairs).astype(np.float32)
+        np.abs(radius, out=radius)
+        radius += 0.5
+        radius *= 2.0**-63
+        np.log(radius, out=radius)
+        radius *= -2
+        np.sqrt(radius, out=radius)
+        angle = np.frombuffer(bits, np.int32, pairs, 8 * pairs).astype(np.float32)
+        angle *= np.pi * 2.0**-31
+        for wave, row in zip((np.cos, np.sin), noise[:, start : start + pairs], strict=True):
+            wave(angle, out=row)
+            row *= radius
     return noise.ravel()[:count]
 
 
