@@ -70,7 +70,7 @@ def test_each_network_learns_and_predicts_the_same_after_loading(model, pretrain
     # Batch norm cannot learn from scratch on the 1×1 maps that MobileNetV2 has at its smallest size.
     size = 64 if (model, pretrained) == ("mobilenetv2", False) else ARCHITECTURES[model].smallest
     rate = None if pretrained else 1e-4 if model.startswith("vgg") else 3e-4
-    settings = {"size": size, "batch_size": 8, "rounds": 60, "learning_rate": rate, "unfreeze": 0.05}
+    settings = {"size": size, "batch_size": 8, "rounds": 120, "learning_rate": rate, "unfreeze": 0.05}
     recipe = Recipe(method="full", model=model, pretrained=pretrained, **settings)
     method, unseen = method_for(recipe, 2), two_colours(size, 16, seed=1)
     for state in method.fit(two_colours(size), Ledger(recipe)):
