@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,7 +38,7 @@ def run_cropfed(photos: Path, *options: str) -> Measure:
         (cache / "models").symlink_to(cache_folder("models"))
         command = [sys.executable, "-m", "cropfed", "simulate", str(photos), "--out", str(out), *options]
         process = subprocess.Popen(command, env=os.environ | {"CROPFED_CACHE": str(cache)}, stdout=subprocess.DEVNULL)
-        seconds, peak = _watch(process, lambda: False)
+        seconds, peak = watch(process)
         result = json.loads((out / "result.json").read_text())
     return Measure(seconds, peak, result["federated"]["accuracy"], [each["seconds"] for each in result["rounds"]])
 
@@ -47,18 +47,15 @@ def run_plain(photos: Path, **config: object) -> Measure:
     """Through `flwr run` on a SuperLink of its own, a worker for each core, timed until its last round ends."""
     folder = Path(tempfile.mkdtemp(prefix="plain-"))
     result, log = folder / "result.json", folder / "flower.log"
-    config |= {"photos": str(photos), "weights": str(_keras_weights()), "result": str(result)}
-    environment = flower_environment(folder, 1)
-    for tuning in ("PYTHONPATH", "OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"):
-        del environment[tuning]
+    environment = flower_environment(folder, 1, tuned=False)
     command = [sys.executable, "-m", "cropfed.simulations.host", str(folder), str(HERE / "plain_flower")]
-    command += ["-c", " ".join(f"{key.replace('_', '-')}={json.dumps(value)}" for key, value in config.items())]
+    command += ["-c", plain_config(photos, result, **config)]
     cpus = min(4, usable_cores())
     command += ["--federation-config", f"num-supernodes=4 client-resources-num-cpus={usable_cores() // cpus}"]
     with log.open("wb") as output:
         process = subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=output, stderr=output)
     try:
-        seconds, peak = _watch(process, lambda: result.exists() and result.stat().st_size > 0)
+        seconds, peak = watch(process, result)
         if not result.exists():
             sys.exit(log.read_text())
         return Measure(seconds, peak, **json.loads(result.read_text()))
@@ -67,23 +64,35 @@ def run_plain(photos: Path, **config: object) -> Measure:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _keras_weights() -> Path:
+def plain_config(photos: Path, result: Path, **config: object) -> str:
+    config |= {"photos": str(photos), "weights": str(keras_weights()), "result": str(result)}
+    return " ".join(f"{key.replace('_', '-')}={json.dumps(value)}" for key, value in config.items())
+
+
+def keras_weights() -> Path:
     path = cache_folder("models") / "benchmark-mobilenetv2.weights.h5"
     if not path.exists():
         subprocess.run([sys.executable, str(HERE / "keras_weights.py"), str(path)], check=True)
     return path
 
 
-def _watch(process: subprocess.Popen[bytes], done: Callable[[], bool]) -> tuple[float, float]:
-    """Seconds until the process ends or is `done`, and the peak of its tree's summed PSS in GB."""
+def watch(
+    process: subprocess.Popen[bytes], result: Path | None = None, of: Sequence[subprocess.Popen[bytes]] = ()
+) -> tuple[float, float]:
+    """Seconds until the process ends or `result` is written, and the peak PSS in GB of its tree, or of one `of` these."""
     started, sampled, peak = time.perf_counter(), 0.0, 0
-    root = psutil.Process(process.pid)
-    while process.poll() is None and not done():
+    roots = [psutil.Process(each.pid) for each in of or [process]]
+    while process.poll() is None and not (result and result.exists() and result.stat().st_size):
         if time.perf_counter() - sampled > _MEMORY_EVERY:
-            sampled, total = time.perf_counter(), 0
-            for member in (root, *root.children(recursive=True)):
-                with contextlib.suppress(psutil.Error):
-                    total += member.memory_full_info().pss
-            peak = max(peak, total)
+            sampled, peak = time.perf_counter(), max(peak, *map(_pss, roots))
         time.sleep(0.02)
     return time.perf_counter() - started, peak / 1e9
+
+
+def _pss(root: psutil.Process) -> int:
+    total = 0
+    with contextlib.suppress(psutil.Error):
+        for member in (root, *root.children(recursive=True)):
+            with contextlib.suppress(psutil.Error):
+                total += member.memory_full_info().pss
+    return total

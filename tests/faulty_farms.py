@@ -7,7 +7,8 @@ from flwr.app import Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from cropfed.client.app import respond
-from cropfed.common.messages import HELLO, SCORE, Instruction, Reply, decode, encode
+from cropfed.common.messages import Instruction, Reply, decode, encode
+from cropfed.common.steps import HELLO, SCORE
 
 NAN, SHAPE, COUNT, CRASH, GARBAGE, SLOW, MOST_CRASH, CRASH_IN_ROUND_3, SCALED = range(1000, 1009)
 

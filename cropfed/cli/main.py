@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal
 import typer
 from rich.console import Console
 
-from cropfed import api
+from cropfed.api import verbs as api
+from cropfed.cli import farm, server
 from cropfed.cli import options as o
 from cropfed.cli.bars import Bars
 from cropfed.common import environment
@@ -18,13 +19,15 @@ from cropfed.report import terminal
 from cropfed.report.text import plain
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(server.app, name="server")
+app.add_typer(farm.app, name="farm")
 
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
+        from cropfed.common.version import VERSION
 
-        print(f"cropfed {version('cropfed')}")
+        print(f"cropfed {VERSION}")
         raise typer.Exit
 
 

@@ -24,6 +24,7 @@ _SETTINGS: dict[str, tuple[Any, ...]] = {
     "partition": (str, "How photos are dealt: iid, dirichlet, or folders for FARM/CLASS/photo."),
     "alpha": (float, "Dirichlet's α; smaller is more skewed. Default: 0.5."),
     "fraction": (float, "The share of farms that trains in each round."),
+    "secure": (bool, "Mask the farms' replies, so that the server sees only sums. Default: on real farms."),
     "baselines": (bool, "Also train the centralised model and each farm alone."),
     "model": (str, "The network, such as mobilenetv2 or efficientnetb3."),
     "weights": (Path, "A local weights file, in place of the download."),
@@ -39,7 +40,7 @@ _SETTINGS: dict[str, tuple[Any, ...]] = {
     "set": (list[str], "Any other recipe key, as KEY=VALUE. May be repeated."),
 }
 DEALING = ("farms", "partition", "alpha")
-FEDERATING = (*DEALING, "fraction", "baselines")
+FEDERATING = (*DEALING, "fraction", "secure", "baselines")
 TRAINING = tuple(key for key in _SETTINGS if key not in FEDERATING)
 
 Command = Callable[..., None]

@@ -1,14 +1,18 @@
 """The ClientApp."""
 
+from pathlib import Path
+
 from flwr.app import Context, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
-from flwr.common.constant import ErrorCode
 
+from cropfed.client.edge.doorman import receive
+from cropfed.client.edge.home import FarmHome
 from cropfed.client.farm import answer
 from cropfed.client.holding import Holding
 from cropfed.common.errors import CropfedError
 from cropfed.common.handover import Handover
-from cropfed.common.messages import Instruction, decode, encode
+from cropfed.common.messages import DECLINED, Instruction, decode, encode
+from cropfed.learning.privacy.ledger import Ledger
 
 app = ClientApp()
 
@@ -17,12 +21,16 @@ app = ClientApp()
 @app.train()
 @app.evaluate()
 def respond(message: Message, context: Context) -> Message:
+    """Only a real farm's own command puts `home` in its node's settings."""
+    if "home" in context.node_config:
+        return receive(FarmHome(Path(str(context.node_config["home"]))), message)
     instruction, state = decode(Instruction, message.content)
     path = Handover.of(context).holding(instruction.job, int(context.node_config["partition-id"]))
+    holding = Holding.model_validate_json(path.read_bytes())
     try:
-        reply, arrays = answer(Holding.model_validate_json(path.read_bytes()), instruction, state)
+        reply, arrays = answer(holding, Ledger(instruction.recipe, holding.ledger), instruction, state)
     except CropfedError as error:
-        return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, str(error)), reply_to=message)
+        return Message(Error(DECLINED, str(error)), reply_to=message)
     return Message(encode(reply, arrays), reply_to=message)
 
 

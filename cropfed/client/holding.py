@@ -12,3 +12,4 @@ class Holding(Record):
     val: StoredPhotos
     test: StoredPhotos
     ledger: Path
+    masks: Path

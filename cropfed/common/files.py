@@ -4,7 +4,7 @@ import hashlib
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cropfed.common.errors import CropfedError
@@ -29,21 +29,40 @@ def cache_folder(name: str) -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, *, secret: bool = False) -> Iterator[Path]:
     """Yield a draft's path; the draft takes the place of `path` only once it is whole and on disk."""
     draft = path.with_name(f".{secrets.token_hex(4)}.{path.name}")
     try:
+        draft.touch(0o600 if secret else 0o666)
         yield draft
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
         draft.replace(path)
+        _sync(path.parent)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
-    with replacing(path) as draft:
+def write_atomically(path: Path, content: str | bytes, *, secret: bool = False) -> None:
+    with replacing(path, secret=secret) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def _sync(folder: Path) -> None:
+    """Until its folder is on disk, a power cut can undo a rename. Windows and some mounts have no such call."""
+    with suppress(OSError):
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
+
+
+def new_private_folder(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise CropfedError(f"{path} is not an empty folder. Choose a new one.")
+    path.mkdir(parents=True, exist_ok=True)
+    path.chmod(0o700)
 
 
 def sha256_of(path: Path) -> str:

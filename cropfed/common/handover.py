@@ -1,4 +1,4 @@
-"""The private folder through which a simulation hands its jobs to the server and its photos to the farms."""
+"""The private folder through which jobs are handed to the ServerApp, and photos to simulated farms."""
 
 import tempfile
 from dataclasses import dataclass
@@ -15,12 +15,16 @@ class Handover:
 
     @staticmethod
     def of(context: "Context") -> "Handover":
-        """`cropfed simulate` names the folder. Under a plain `flwr run`, the run's id does."""
+        """Whoever started Flower names the folder. Under a plain `flwr run`, the run's id does."""
         unnamed = Path(tempfile.gettempdir()) / f"cropfed-{context.run_id}"
         return Handover(Path(str(context.run_config.get("handover") or unnamed)))
 
     def job(self, name: str) -> Path:
         return self.folder / f"job-{name}.json"
+
+    def waiting_jobs(self) -> list[str]:
+        names = (path.stem.removeprefix("job-") for path in self.folder.glob("job-*.json"))
+        return sorted(name for name in names if not self.outcome(name).exists())
 
     def holding(self, name: str, place: int) -> Path:
         return self.folder / f"holding-{name}-{place}.json"

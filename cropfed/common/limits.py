@@ -6,3 +6,7 @@ MAX_PHOTOS = 1_000_000
 MAX_CLASSES = 1_000
 MAX_FARMS = 1_000
 MAX_RECIPE_BYTES = 64 * 2**10
+MAX_TRUNK_BYTES = 2**30
+MAX_NAME_LENGTH = 100
+HEADER_BYTES = 2**20
+"""What a reply may hold besides its numbers."""

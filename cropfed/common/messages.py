@@ -1,60 +1,121 @@
 """What crosses between server and farm: a typed header and named arrays, with one encoder and one decoder."""
 
-from typing import TypeVar
+from typing import Annotated, Literal, TypeVar
+from zipfile import BadZipFile
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+from flwr.common.constant import ErrorCode
+from pydantic import Field
 
 from cropfed.common.arrays import Arrays
+from cropfed.common.errors import DeclinedError
 from cropfed.common.probes import Usage
 from cropfed.common.recipe import Recipe
 from cropfed.common.record import Record
+from cropfed.common.steps import FINISH, HELLO, OFFER, SCORE
+from cropfed.common.version import VERSION, works_with
 
-HELLO = "hello"
-SCORE = "score"
-_MESSAGE_TYPES = {HELLO: "query", SCORE: "evaluate"}
+_MESSAGE_TYPES = {HELLO: "query", OFFER: "query", FINISH: "query", SCORE: "evaluate"}
+
+DECLINED = ErrorCode.MOD_FAILED_PRECONDITION
+UNREACHED = ErrorCode.NODE_UNAVAILABLE
+LIMITS = "limits"
+"""A record beside an instruction: the seconds and bytes that its reply may take."""
+
+Hex32 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Box = Annotated[str, Field(pattern=r"^[0-9a-f]{160}$")]
+"""Two secret shares, encrypted for one farm."""
+
+
+class PublicKeys(Record):
+    """A farm's, for one masked sum. `seed` is the hash of its own mask's seed."""
+
+    box: Hex32
+    mask: Hex32
+    seed: Hex32
+
+
+class Masking(Record):
+    """One of the four exchanges of a masked sum."""
+
+    attempt: Hex32
+    phase: Literal["keys", "shares", "sum", "open"]
+    keys: dict[str, PublicKeys] = Field(default_factory=dict)
+    members: list[str] = Field(default_factory=list)
+    """Under `sum`, the farms that gave shares. Under `open`, those whose replies are in the sum."""
+    boxes: dict[str, Box] = Field(default_factory=dict)
 
 
 class Instruction(Record):
-    """`step` is HELLO, SCORE or one of the method's steps."""
+    """`step` is one of `cropfed.common.steps` or one of the method's steps."""
 
-    step: str
-    round: int
+    step: str = Field(pattern=r"^[a-z]{1,20}$")
+    round: int = Field(ge=0)
     recipe: Recipe
     classes: list[str]
-    job: str
+    job: str = ""
+    run: str = Field("", pattern=r"^[0-9a-f]{0,32}$")
+    """Stays the same when a run is resumed."""
+    trunk: Hex32 | None = None
+    """For real farms: the SHA-256 of the file that the run builds on."""
+    masking: Masking | None = None
 
     @property
     def message_type(self) -> str:
         return _MESSAGE_TYPES.get(self.step, "train")
 
+    @property
+    def releases(self) -> bool:
+        """Whether its answer is computed from photos."""
+        return self.message_type != "query" and (self.masking is None or self.masking.phase == "sum")
+
 
 class Reply(Record):
-    """`count` is the number of photos behind the arrays. Nothing in a reply is per photo."""
+    """`count` is the number of photos behind unmasked arrays. Nothing in a reply is per photo."""
 
     farm: str
-    count: int
-    usage: Usage
+    count: int | None = None
+    usage: Usage | None = None
+    epsilon: float | None = Field(None, ge=0)
+    lacks_trunk: bool = False
+    keys: PublicKeys | None = None
+    boxes: dict[str, Box] = Field(default_factory=dict)
+    shares: dict[str, Hex32] = Field(default_factory=dict)
 
 
 H = TypeVar("H", Instruction, Reply)
 
 
-def encode(header: Instruction | Reply, arrays: Arrays) -> RecordDict:
+def encode(header: Instruction | Reply, arrays: Arrays | ArrayRecord) -> RecordDict:
     return RecordDict(
         {
-            "header": ConfigRecord({"json": header.model_dump_json()}),
-            "arrays": ArrayRecord({name: Array(array) for name, array in arrays.items()}),
+            "header": ConfigRecord({"cropfed": VERSION, "json": header.model_dump_json(exclude_defaults=True)}),
+            "arrays": arrays if isinstance(arrays, ArrayRecord) else array_record(arrays),
         }
     )
+
+
+def array_record(arrays: Arrays) -> ArrayRecord:
+    return ArrayRecord({name: Array(array) for name, array in arrays.items()})
+
+
+def header_of(kind: type[H], content: RecordDict) -> H:
+    fields = content.config_records["header"]
+    if not works_with(version := str(fields["cropfed"])):
+        raise DeclinedError(f"cropfed {VERSION} cannot work with {version!r:.20}. Install the same on both sides")
+    return kind.model_validate_json(str(fields["json"]))
 
 
 def decode(kind: type[H], content: RecordDict) -> tuple[H, Arrays]:
     """Raises ValueError on anything malformed. Flower reads arrays with pickles turned off."""
     try:
-        header = kind.model_validate_json(str(content.config_records["header"]["json"]))
-        return header, {name: array.numpy() for name, array in content.array_records["arrays"].items()}
-    except (KeyError, TypeError, EOFError, MemoryError) as error:
+        header = header_of(kind, content)
+        arrays = {name: array.numpy() for name, array in content.array_records["arrays"].items()}
+        if not all(hasattr(array, "dtype") for array in arrays.values()):  # NumPy also opens zip files.
+            raise TypeError("not an array")
+    except (KeyError, TypeError, EOFError, MemoryError, BadZipFile) as error:
         raise ValueError(f"malformed message: {error!r}") from error
+    return header, arrays
 
 
 def size_of(content: RecordDict) -> int:

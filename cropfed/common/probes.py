@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Self
+from typing import Any, Self
 
 import psutil
 from pydantic import NonNegativeFloat, NonNegativeInt
@@ -16,12 +16,15 @@ _SAMPLE_SECONDS = 0.05
 
 
 class Usage(Record):
-    """`seconds` and `cpu_seconds` include `feature_seconds`; the percentages cover the sampled work."""
+    """`seconds` and `cpu_seconds` include `feature_seconds`; the percentages cover the sampled work.
 
-    seconds: NonNegativeFloat
-    cpu_seconds: NonNegativeFloat
-    cpu_percent: NonNegativeFloat
-    ram_mb: NonNegativeFloat
+    Of a farm that keeps its probes to itself, the server knows only the traffic.
+    """
+
+    seconds: NonNegativeFloat | None = None
+    cpu_seconds: NonNegativeFloat | None = None
+    cpu_percent: NonNegativeFloat | None = None
+    ram_mb: NonNegativeFloat | None = None
     gpu_percent: NonNegativeFloat | None = None
     gpu_mb: NonNegativeFloat | None = None
     feature_seconds: NonNegativeFloat = 0.0
@@ -37,18 +40,18 @@ class Usage(Record):
 def total_usage(parts: Sequence[Usage]) -> Usage:
     """Times and bytes add up, memory is the peak, and percentages are means over the sampled time."""
 
-    def mean(key: str) -> float | None:
-        known = [part for part in parts if getattr(part, key) is not None]
-        spans = [max(part.seconds - part.feature_seconds, 1e-9) for part in known]
-        return fmean([getattr(part, key) for part in known], spans) if known else None
+    def known(key: str) -> list[Any]:
+        return [value for part in parts if (value := getattr(part, key)) is not None]
+
+    def mean(key: str) -> float:
+        timed = [part for part in parts if getattr(part, key) is not None]
+        return fmean(known(key), [max((part.seconds or 0) - part.feature_seconds, 1e-9) for part in timed])
 
     summed = ("seconds", "cpu_seconds", "feature_seconds", "bytes_up", "bytes_down")
     return Usage(
-        **{key: sum(getattr(part, key) for part in parts) for key in summed},
-        cpu_percent=mean("cpu_percent") or 0.0,
-        ram_mb=max(part.ram_mb for part in parts),
-        gpu_percent=mean("gpu_percent"),
-        gpu_mb=max((part.gpu_mb for part in parts if part.gpu_mb is not None), default=None),
+        **{key: sum(known(key)) for key in summed if known(key)},
+        **{key: max(known(key)) for key in ("ram_mb", "gpu_mb") if known(key)},
+        **{key: mean(key) for key in ("cpu_percent", "gpu_percent") if known(key)},
     )
 
 

@@ -7,6 +7,9 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from cropfed.common.limits import MAX_FARMS
 from cropfed.common.record import Record
 
+FEWEST_IN_A_SUM = 3
+"""With two, each farm could take its own part from the sum and see the other's."""
+
 
 def is_blank(value: object) -> bool:
     return str(value).strip().lower() in ("", "~", "null", "none")
@@ -74,6 +77,8 @@ class Recipe(Preparation):
     delta: float = Field(1e-5, ge=1e-12, le=0.01)
     clip: float = Field(1.0, gt=0)
 
+    secure: bool | None = None
+
     split: Literal["grouped", "random"] = "grouped"
     test_share: float = Field(0.2, gt=0, lt=1)
     val_share: float | None = Field(None, ge=0, lt=1)
@@ -103,6 +108,8 @@ class Recipe(Preparation):
             raise ValueError("test_share and val_share leave nothing to train on")
         if self.method == "exact" and self.needs_rounds:
             raise ValueError("method exact has no privacy noise, strategy or fraction; use method head or full")
+        if self.secure and self.strategy == "median":
+            raise ValueError("the median needs each farm's own reply, so it cannot be secure")
         if not self.pretrained and (self.method != "full" or self.weights):
             raise ValueError("pretrained: false needs method full and no weights file")
         return self

@@ -1,7 +1,5 @@
 """Recipes as YAML: the built-in ones, the user's own, and overrides on top."""
 
-import difflib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +8,8 @@ from pydantic import ValidationError
 
 from cropfed.common.errors import CropfedError
 from cropfed.common.files import StrPath, absolute
-from cropfed.common.limits import MAX_RECIPE_BYTES
 from cropfed.common.recipe import Augmentation, Recipe, is_blank
+from cropfed.common.settings_file import describe, read_settings
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.yaml"))}
 _OPTIONS = "options"
@@ -35,7 +33,7 @@ def load_recipe(source: StrPath | Recipe = "default", /, **overrides: Any) -> Re
         lines = []
         for problem in error.errors():
             from_options = problem["loc"][0] in given if problem["loc"] else False
-            lines.append(f"{_OPTIONS if from_options else label}: {_describe(problem)}")
+            lines.append(f"{_OPTIONS if from_options else label}: {describe(problem, _KEYS, 'docs/recipes.md')}")
         raise CropfedError("\n".join(lines)) from None
 
 
@@ -62,14 +60,7 @@ def _locate(source: StrPath) -> Path:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > MAX_RECIPE_BYTES:
-        raise CropfedError(f"{path}: a recipe may hold {MAX_RECIPE_BYTES // 1024} KiB at most.")
-    try:
-        settings = yaml.load(path.read_bytes(), _TextLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise CropfedError(f"{path} is not a valid recipe: {error}") from None
-    if not isinstance(settings, dict):
-        raise CropfedError(f"{path}: a recipe is one or more lines of `key: value`, such as `size: 160`.")
+    settings = read_settings(path, "recipe", "size: 160")
     weights = settings.get("weights")
     if isinstance(weights, str) and Path(weights).suffix:
         settings["weights"] = str(absolute(path.parent / Path(weights).expanduser()))
@@ -82,30 +73,3 @@ def _read(path: Path) -> dict[str, Any]:
     if not is_blank(settings.get("epsilon", "")):
         inherited.pop("noise_multiplier", None)
     return _merge(inherited, settings)
-
-
-def _describe(problem: Mapping[str, Any]) -> str:
-    key = ".".join(map(str, problem["loc"]))
-    if not key:
-        return f"{problem['msg'].removeprefix('Value error, ')}."
-    if problem["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(key.lower(), _KEYS, n=1)
-        return f"unknown key '{key}'. " + (f"Did you mean '{close[0]}'?" if close else "See docs/recipes.md.")
-    return f"bad value {problem['input']!r:.60} for '{key}'. {problem['msg']}."
-
-
-class _TextLoader(yaml.BaseLoader):
-    """Leaves scalars as text for `Recipe` to type: YAML's own guesses read 010 as 8 and 1e-3 as a word."""
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):
-            raise yaml.YAMLError("aliases (*name) are not allowed; write the value out")
-        return super().compose_node(parent, index)
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.YAMLError(f"'{key.value}' is set a second time on line {key.start_mark.line + 1}")
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)

@@ -16,7 +16,9 @@ class Record(BaseModel):
 R = TypeVar("R", bound=Record)
 
 
-def parse_stored(kind: type[R], text: str | bytes, source: Path) -> R:
+def parse_stored(
+    kind: type[R], text: str | bytes, source: Path, fix: str = "Restore it from a copy, or train again."
+) -> R:
     """Read a record that has a `format` number, and refuse one that a later cropfed wrote."""
     known = kind.model_fields["format"].default
     try:
@@ -27,4 +29,4 @@ def parse_stored(kind: type[R], text: str | bytes, source: Path) -> R:
             )
         return kind.model_validate(fields)
     except (ValueError, KeyError, TypeError) as error:
-        raise CropfedError(f"{source} is damaged. Restore it from a copy, or train again.") from error
+        raise CropfedError(f"{source} is damaged. {fix}") from error

@@ -19,14 +19,16 @@ class Skipped(Record):
 
 
 class PhotoSummary(Record):
-    used: int
-    groups: int
-    skipped: list[Skipped]
-    per_class: dict[str, int]
-    identical: int
-    copies: int
-    conflicts: list[list[str]]
-    across_farms: list[list[str]]
+    """A real server knows at most how many photos were used."""
+
+    used: int | None
+    groups: int | None = None
+    skipped: list[Skipped] = Field(default_factory=list)
+    per_class: dict[str, int] = Field(default_factory=dict)
+    identical: int | None = None
+    copies: int | None = None
+    conflicts: list[list[str]] = Field(default_factory=list)
+    across_farms: list[list[str]] = Field(default_factory=list)
 
 
 class Inspection(Record):
@@ -39,11 +41,11 @@ class SplitSummary(Record):
     ready_made: bool = False
     moved_to_training: int = 0
     folds: int | None = None
-    train_photos: int
-    val_photos: int
-    test_photos: int
-    test_groups: int
-    test_photos_with_copy_in_training: int
+    train_photos: int | None
+    val_photos: int | None
+    test_photos: int | None
+    test_groups: int | None
+    test_photos_with_copy_in_training: int | None
 
 
 class ClassScores(Record):
@@ -57,12 +59,14 @@ class ClassScores(Record):
 
 
 class Scores(Record):
+    """Of a private run on real farms, only the accuracy is known, with noise."""
+
     accuracy: float
-    macro_f1: float
-    loss: float
-    auc: float | None
-    per_class: dict[str, ClassScores]
-    confusion: list[list[int]]
+    macro_f1: float | None = None
+    loss: float | None = None
+    auc: float | None = None
+    per_class: dict[str, ClassScores] = Field(default_factory=dict)
+    confusion: list[list[int]] = Field(default_factory=list)
     """Rows are true classes, columns predicted ones."""
     interval: Interval | None = None
     roc: dict[str, list[tuple[float, float]]] | None = None
@@ -83,14 +87,18 @@ class FarmScores(Scores):
 
 
 class FarmResult(Record):
+    """A real farm keeps its counts and scores to itself."""
+
     name: str
-    train_photos: int
-    test_photos: int
-    per_class: dict[str, int]
-    federated: FarmScores
+    train_photos: int | None = None
+    test_photos: int | None = None
+    per_class: dict[str, int] | None = None
+    federated: FarmScores | None = None
     alone: FarmScores | None = None
     centralised: FarmScores | None = None
     epsilon: float | None = None
+    has_model: bool | None = None
+    """Whether a real farm had the finished model when the run ended."""
 
 
 class Node(Usage):
@@ -111,6 +119,11 @@ class Round(Record):
     loss: float | None
     val_loss: float | None = None
     trained: list[str] = Field(default_factory=list)
+    photos: int | None = None
+    """How many those farms trained on, or in a private run their noisy count of units."""
+    skipped: str | None = None
+    """Why the round left the model as it was, if it did."""
+    epsilons: dict[str, float] = Field(default_factory=dict)
     nodes: list[Node]
     dropped: list[Dropped] = Field(default_factory=list)
 
@@ -142,6 +155,7 @@ class Result(Record):
     cropfed: str
     classes: list[str]
     recipe: dict[str, Any]
+    simulated: bool = True
     synthetic: bool = False
     photos: PhotoSummary
     split: SplitSummary
@@ -158,8 +172,6 @@ class Result(Record):
     warnings: list[str]
 
     @property
-    def scores(self) -> Scores:
-        """The saved model's."""
-        scores = self.federated or self.centralised
-        assert scores
-        return scores
+    def scores(self) -> Scores | None:
+        """The saved model's, unless too few real farms sent theirs."""
+        return self.federated or self.centralised

@@ -56,9 +56,8 @@ class DenseHead(Descent):
     def _noisy_centre(self, examples: Examples, ledger: Ledger) -> Arrays:
         """A unit adds the mean of its photos' directions, which is no longer than 1."""
         units, noise = ledger.noisy_units(examples.unit_count), ledger.spend_on_mean()
-        _, unit_of, sizes = np.unique(examples.units, return_inverse=True, return_counts=True)
         directions = np.concatenate([unit_length(features) for features, _ in examples.chunks()])
-        return {"centre": ((1 / sizes[unit_of]) @ directions + noise * gaussian(self.width)) / units}
+        return {"centre": (examples.shares @ directions + noise * gaussian(self.width)) / units}
 
     def _build(self) -> "Trainable":
         from cropfed.models.trainable import trainable_head

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Protocol
 
 import numpy as np
@@ -31,6 +32,12 @@ class Examples:
     def unit_count(self) -> int:
         return len(np.unique(self.units))
 
+    @property
+    def shares(self) -> Array:
+        """Weights that add up to 1 in each unit."""
+        _, unit_of, sizes = np.unique(self.units, return_inverse=True, return_counts=True)
+        return np.asarray(1 / sizes[unit_of])
+
     def chunks(self, size: int = 2048) -> Iterator[tuple[Array, Array]]:
         """Inputs and labels in order, a bounded number at a time."""
         for start in range(0, len(self), size):
@@ -50,6 +57,11 @@ class StoredPhotos(Record):
     @property
     def rows(self) -> StoredRows:
         return StoredRows(self.store, self.digests)
+
+    def only(self, kept: Sequence[bool]) -> "StoredPhotos":
+        return self.model_copy(
+            update={key: list(compress(getattr(self, key), kept)) for key in ("digests", "classes", "units")}
+        )
 
     def examples(self, classes: Sequence[str]) -> Examples:
         """Labels are places in the run's class list, found by name."""

@@ -13,11 +13,24 @@ def accuracy_interval(right: Array, groups: Array, weights: Array | None = None)
     weights = np.ones(len(right)) if weights is None else weights
     accuracy = float(np.average(right, weights=weights))
     sizes = np.bincount(groups, weights)
-    trials = sizes.sum() ** 2 / (sizes**2).sum()
+    return wilson(accuracy, sizes.sum() ** 2 / (sizes**2).sum())
+
+
+def wilson(accuracy: float, trials: float) -> Interval:
     centre = accuracy + _Z**2 / (2 * trials)
     spread = _Z * np.sqrt(accuracy * (1 - accuracy) / trials + (_Z / (2 * trials)) ** 2)
     low, high = ((centre + sign * spread) / (1 + _Z**2 / trials) for sign in (-1, 1))
     return max(0.0, min(float(low), accuracy)), min(1.0, max(float(high), accuracy))
+
+
+def noisy_accuracy(right: float, wrong: float, variance: float) -> tuple[float, Interval]:
+    """From two counts that each carry noise of this variance. The interval covers that and the sampling."""
+    total = max(right + wrong, 1.0)
+    accuracy = min(max(right / total, 0.0), 1.0)
+    noise = _Z * variance**0.5 / total
+    low, high = wilson(accuracy, total)
+    below, above = np.hypot([accuracy - low, high - accuracy], noise).tolist()
+    return accuracy, (max(0.0, accuracy - below), min(1.0, accuracy + above))
 
 
 def difference(first: Array, second: Array, groups: Array) -> Difference:

@@ -41,6 +41,9 @@ class Method(ABC):
     def steps(self, round_number: int) -> Sequence[str]:
         """The exchanges that make up a round, counted from 1."""
 
+    def all_steps(self) -> set[str]:
+        return {*self.steps(1), *self.steps(2)}
+
     @abstractmethod
     def contribute(self, step: str, state: Arrays, examples: Examples, turn: Turn) -> Arrays:
         """A farm's answer: arrays whose mean, weighted by photos, is what the server needs."""
@@ -72,20 +75,20 @@ class WeightedMean:
     """FedAvg's mean, taken reply by reply so that memory does not grow with the number of farms."""
 
     def __init__(self) -> None:
-        self._sums: Arrays = {}
+        self.sums: Arrays = {}
         self._count = 0
 
     def add(self, arrays: Arrays, count: int) -> None:
         for name, array in arrays.items():
             weighted = np.multiply(array, count, dtype=np.float64)
-            if name in self._sums:
-                self._sums[name] += weighted
+            if name in self.sums:
+                self.sums[name] += weighted
             else:
-                self._sums[name] = weighted
+                self.sums[name] = weighted
         self._count += count
 
     def result(self) -> Arrays:
-        return {name: total / self._count for name, total in self._sums.items()}
+        return {name: total / self._count for name, total in self.sums.items()}
 
 
 def deviation_from(mean: Array, mean_square: Array) -> Array:
@@ -95,4 +98,4 @@ def deviation_from(mean: Array, mean_square: Array) -> Array:
 
 
 def negative_variance(mean: Array, mean_square: Array) -> str | None:
-    return "a variance is negative" if (mean_square < mean**2 * (1 - 1e-4) - 1e-9).any() else None
+    return "a variance is negative" if (mean_square < mean**2 * (1 - 1e-4) - 1e-6).any() else None

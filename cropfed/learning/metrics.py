@@ -6,6 +6,7 @@ import numpy as np
 
 from cropfed.common.arrays import Array, Arrays, Shapes
 from cropfed.common.result import ClassScores, Scores
+from cropfed.learning.intervals import noisy_accuracy, wilson
 
 # Scores are binned by log odds, which keeps confident answers apart where even bins would tie them.
 _BINS = 512
@@ -36,12 +37,23 @@ def validation_sums(probabilities: Array, labels: Array) -> Array:
     return np.array([tally(probabilities, labels)["loss"][0], len(labels)])
 
 
+def group_sums(units: Array) -> Array:
+    """The number of groups and the sum of their squared sizes, from which an interval follows."""
+    sizes = np.unique(units, return_counts=True)[1]
+    return np.array([len(sizes), (sizes**2).sum()])
+
+
 def mean_loss(sums: Array) -> float | None:
     return float(sums[0] / sums[1]) if sums[1] else None
 
 
-def tally_shapes(classes: int) -> Shapes:
+def score_shapes(classes: int, private: bool) -> Shapes:
+    """Of a farm's scores."""
+    if private:
+        return {"verdicts": (2,), "variance": (1,)}
     return {
+        "validation": (2,),
+        "groups": (2,),
         "confusion": (classes, classes),
         "loss": (1,),
         "positives": (classes, _BINS),
@@ -49,8 +61,17 @@ def tally_shapes(classes: int) -> Shapes:
     }
 
 
-def add_tallies(first: Arrays, second: Arrays) -> Arrays:
-    return {name: array + first.get(name, 0) for name, array in second.items()}
+def pooled_scores(counts: Arrays, classes: Sequence[str], *, curves: bool = False) -> Scores | None:
+    """From the sum of the farms' scores, if that holds any."""
+    if "verdicts" in counts:
+        accuracy, interval = noisy_accuracy(*map(float, (*counts["verdicts"], *counts["variance"])))
+        return Scores(accuracy=accuracy, interval=interval)
+    if not counts or not (photos := counts["confusion"].sum()):
+        return None
+    found = scores(counts, classes, curves=curves)
+    if "groups" not in counts:
+        return found
+    return found.model_copy(update={"interval": wilson(found.accuracy, photos**2 / counts["groups"][1])})
 
 
 def scores(counts: Arrays, classes: Sequence[str], *, curves: bool = False) -> Scores:

@@ -47,11 +47,16 @@ def save_model(
         synthetic=synthetic,
         sha256={name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
     )
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    # The card goes last: without it, the folder is not a model.
+    draft, old = (folder.with_name(f".{folder.name}.{suffix}") for suffix in ("draft", "old"))
+    for leftover in (draft, old):
+        shutil.rmtree(leftover, ignore_errors=True)
+    draft.mkdir()
     for name, content in (files | {_CARD: card.model_dump_json(indent=2).encode()}).items():
-        write_atomically(folder / name, content)
+        write_atomically(draft / name, content)
+    if folder.exists():
+        folder.rename(old)
+    draft.rename(folder)
+    shutil.rmtree(old, ignore_errors=True)
 
 
 @dataclass(frozen=True)

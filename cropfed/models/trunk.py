@@ -27,7 +27,7 @@ _CACHE_VERSION = 1
 
 
 def feature_store(recipe: Recipe) -> Store:
-    key = _key(recipe, recipe.preparation.model_dump_json(exclude_defaults=True))
+    key = trunk_key(recipe, recipe.preparation.model_dump_json(exclude_defaults=True))
     return Store(key, (feature_width(recipe),), "float32")
 
 
@@ -39,7 +39,7 @@ def encoder_for(recipe: Recipe, progress: Progress = SILENT) -> CachedEncoder:
         store = Store(f"pixels-{recipe.size}-{digest.hexdigest()[:16]}", (recipe.size, recipe.size, 3), "uint8")
         return CachedEncoder(preparation, np.asarray, store)
     content = trunk_file(recipe, progress).read_bytes()
-    if not _keras_has_a_gpu(progress):
+    if _is_converted(recipe) or not _keras_has_a_gpu(progress):
         return CachedEncoder(preparation, LiteRunner(content), feature_store(recipe))
     from cropfed.models.networks import build_trunk
 
@@ -48,7 +48,9 @@ def encoder_for(recipe: Recipe, progress: Progress = SILENT) -> CachedEncoder:
 
 def trunk_file(recipe: Recipe, progress: Progress = SILENT) -> Path:
     """The trunk as a LiteRT file, converted on first use."""
-    path = cache_folder("models") / f"{_key(recipe)}.tflite"
+    if _is_converted(recipe):
+        return Path(str(recipe.weights))
+    path = cache_folder("models") / f"{trunk_key(recipe)}.tflite"
     if not path.exists():
         task = f"Preparing {recipe.model} (first use only)"
         progress.update(task, 0, None)
@@ -82,6 +84,11 @@ def _keras_has_a_gpu(progress: Progress) -> bool:
     return GPUS > 0
 
 
-def _key(recipe: Recipe, more: str = "") -> str:
+def _is_converted(recipe: Recipe) -> bool:
+    """A real farm has its trunk as a LiteRT file alone."""
+    return str(recipe.weights).endswith(".tflite")
+
+
+def trunk_key(recipe: Recipe, more: str = "") -> str:
     digest = hashlib.sha256(f"{_CACHE_VERSION} {weights_digest(recipe)} {more}".encode()).hexdigest()
     return f"{recipe.model}-{recipe.features}-{recipe.size}-{digest[:16]}"

@@ -43,7 +43,7 @@ def hold_out(photos: Collection, recipe: Recipe) -> Split:
     """The user's own test folders where there are some, and `test_share` of each class elsewhere."""
     _require_two_classes(photos)
     together = units(photos, recipe)
-    held_out, given = _ready_made(photos)
+    held_out, given = ready_made(photos)
     barred = _across_farms(photos) if recipe.partition == "folders" else np.zeros(len(together), bool)
 
     rng = np.random.default_rng([recipe.seed, 1])
@@ -105,7 +105,7 @@ def describe(photos: Collection, recipe: Recipe, splits: list[Split]) -> SplitSu
     return SplitSummary(
         kind=recipe.split,
         ready_made=splits[0].ready_made,
-        moved_to_training=int((_ready_made(photos)[0] & ~splits[0].held_out).sum()) if splits[0].ready_made else 0,
+        moved_to_training=int((ready_made(photos)[0] & ~splits[0].held_out).sum()) if splits[0].ready_made else 0,
         folds=len(splits) if len(splits) > 1 else None,
         train_photos=len(photos.labels) if len(splits) > 1 else len(splits[0].train),
         val_photos=len(splits[0].val),
@@ -122,7 +122,7 @@ def _require_two_classes(photos: Collection) -> None:
         )
 
 
-def _ready_made(photos: Collection) -> tuple[Array, Array]:
+def ready_made(photos: Collection) -> tuple[Array, Array]:
     """Which photos the user held out, and which have their side chosen. `val` stands in for no `test`."""
     sides = defaultdict(set)
     for photo in photos.photos:

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,11 @@ _DEMO_PER_CLASS = 150
 def is_synthetic(path: Path) -> bool:
     """By name, so that the label survives `cropfed partition`."""
     return path.name.startswith(_PREFIX)
+
+
+def are_synthetic(classes: Iterable[str]) -> bool:
+    """For a real server, which never sees a file's name."""
+    return set(classes) <= set(CLASSES)
 
 
 def demo_leaves() -> Path:

@@ -71,6 +71,7 @@ def cell_of(run: str, partition: str, recipe: Recipe, outcome: Result | str) -> 
     if isinstance(outcome, str):
         return cell.model_copy(update={"error": outcome})
     scores, logs = outcome.scores, outcome.rounds or outcome.centralised_epochs
+    assert scores
     usage = total_usage([node for log in logs for node in log.nodes if node.name != SERVER])
     return cell.model_copy(
         update=usage.model_dump(include={"cpu_percent", "ram_mb", "gpu_percent", "bytes_up", "bytes_down"})

@@ -8,7 +8,7 @@ from cropfed.common.errors import needs_full_install
 from cropfed.common.probes import Usage, total_usage
 from cropfed.common.result import SERVER, Result
 from cropfed.report import text
-from cropfed.report.warnings import remarks_on
+from cropfed.report.warnings import remarks_on, scored_on
 
 if TYPE_CHECKING:
     import jinja2
@@ -24,9 +24,13 @@ def report_page(result: Result) -> str:
         shown=shown,
         remarks=remarks_on(result),
         curves=figures.learning_curves(result),
-        roc=figures.roc_chart(shown),
+        roc=figures.roc_chart(shown) if shown else None,
+        scored_on=scored_on(result),
         resources=figures.resource_charts(result),
         totals=_totals(result),
+        rounds_of={
+            farm.name: [log.round for log in result.rounds if farm.name in log.trained] for farm in result.farms
+        },
     )
 
 
@@ -51,7 +55,7 @@ def page_template(name: str) -> "jinja2.Template":
         lstrip_blocks=True,
     )
     pages.filters |= {
-        each.__name__: each for each in (text.percent, text.span, text.decimal, text.megabytes, text.counted)
+        each.__name__: each for each in (text.percent, text.span, text.decimal, text.megabytes, text.counted, text.runs)
     }
     return pages.get_template(name)
 

@@ -19,7 +19,7 @@ _MOST_LISTED = 20
 
 
 def print_result(console: Console, result: "Result", out: Path) -> None:
-    from cropfed.report.warnings import remarks_on
+    from cropfed.report.warnings import remarks_on, scored_on
 
     named: list[tuple[str, Scores | None]] = [("Federated", result.federated), ("Centralised", result.centralised)]
     named += [(f"{farm.name} alone", farm.alone) for farm in result.farms[:_MOST_LISTED]]
@@ -27,19 +27,14 @@ def print_result(console: Console, result: "Result", out: Path) -> None:
     rows = [[name, percent(s.accuracy), span(s.interval), decimal(s.macro_f1), decimal(s.auc)] for name, s in models]
     if (mean := result.comparison) and len(result.farms) > 1:
         rows.append(["Alone, on average", percent(mean.alone_accuracy), span(mean.alone_interval), "", ""])
-    print_table(console, ["Model", "Accuracy", "95% interval", "Macro F1", "AUC"], rows)
-    split = result.split
-    over = f", over {split.folds} folds" if split.folds else ""
-    _say(
-        console,
-        f"Scored on {split.test_photos:,} held-out photos in {counted(split.test_groups, 'group')}{over}.",
-    )
-    for remark in remarks_on(result):
-        _say(console, remark)
+    if rows:
+        print_table(console, ["Model", "Accuracy", "95% interval", "Macro F1", "AUC"], rows)
+    for remark in (*filter(None, [scored_on(result)]), *remarks_on(result)):
+        say(console, remark)
     _print_skipped(console, result.photos.skipped)
     for warning in result.warnings:
-        _say(console, warning, "yellow")
-    _say(console, f"Report: {out / 'report.html'}")
+        say(console, warning, "yellow")
+    say(console, f"Report: {out / 'report.html'}")
 
 
 def print_grid(console: Console, grid: "Grid", out: Path) -> None:
@@ -49,15 +44,15 @@ def print_grid(console: Console, grid: "Grid", out: Path) -> None:
     rows = [(f"{cells[0].model} {cells[0].partition} {cells[0].split}", shown) for cells, shown in grid_rows(grid)]
     for part in (slice(6), slice(6, None)):
         print_table(console, ["Run", *HEADINGS[part]], [[name, *shown[part]] for name, shown in rows])
-    _say(console, f"Report: {out / 'report.html'}")
+    say(console, f"Report: {out / 'report.html'}")
 
 
 def print_inspection(console: Console, found: "Inspection") -> None:
     photos = found.photos
     print_table(console, ["Class", "Photos"], [[name, f"{count:,}"] for name, count in photos.per_class.items()])
-    _say(
+    say(
         console,
-        f"{counted(photos.used, 'photo')} in {counted(photos.groups, 'group')}. Copies of another photo: "
+        f"{counted(photos.used, 'photo')} in {counted(photos.groups or 0, 'group')}. Copies of another photo: "
         f"{photos.copies:,}, of which identical: {photos.identical:,}.",
     )
     _print_skipped(console, photos.skipped)
@@ -72,7 +67,7 @@ def print_partition(console: Console, farms: dict[str, dict[str, int]], out: Pat
     classes = next(iter(farms.values()))
     rows = [[name, *(f"{count:,}" for count in counts.values())] for name, counts in farms.items()]
     print_table(console, ["Farm", *classes], rows)
-    _say(console, f"Farm folders: {out}")
+    say(console, f"Farm folders: {out}")
 
 
 def print_predictions(console: Console, predictions: Sequence["Prediction"]) -> None:
@@ -86,7 +81,7 @@ def print_scores(console: Console, scores: "Scores") -> None:
         for name, each in scores.per_class.items()
     ]
     print_table(console, ["Class", "Photos", "Precision", "Recall", "F1"], rows)
-    _say(
+    say(
         console,
         f"Accuracy {percent(scores.accuracy)}, macro F1 {decimal(scores.macro_f1)}, "
         f"loss {decimal(scores.loss)}, AUC {decimal(scores.auc)}.",
@@ -117,8 +112,8 @@ def _print_skipped(console: Console, skipped: Sequence["Skipped"]) -> None:
 def _print_list(console: Console, title: str, lines: Sequence[str]) -> None:
     if lines:
         more = [f"and {len(lines) - _MOST_LISTED:,} more, which the JSON lists"] if len(lines) > _MOST_LISTED else []
-        _say(console, "\n  ".join([f"{title}:", *lines[:_MOST_LISTED], *more]), "yellow")
+        say(console, "\n  ".join([f"{title}:", *lines[:_MOST_LISTED], *more]), "yellow")
 
 
-def _say(console: Console, text: str, style: str | None = None) -> None:
+def say(console: Console, text: str, style: str | None = None) -> None:
     console.print(plain(text), style=style, soft_wrap=True)

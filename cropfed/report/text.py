@@ -1,15 +1,16 @@
 """Numbers and users' words as they are shown."""
 
-import re
+from collections.abc import Sequence
+from itertools import groupby
 
 from rich.text import Text
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+from cropfed.common.logs import without_controls
 
 
 def plain(text: str) -> Text:
     """For a terminal: no markup is read, and no escape sequence gets through."""
-    return Text(_CONTROL.sub("?", text.encode(errors="replace").decode()))
+    return Text(without_controls(text))
 
 
 def percent(fraction: float | None) -> str:
@@ -30,3 +31,9 @@ def megabytes(count: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def runs(numbers: Sequence[int]) -> str:
+    """Rising numbers, as in "1 to 3, 5"."""
+    stretches = [[number for _, number in part] for _, part in groupby(enumerate(numbers), lambda at: at[1] - at[0])]
+    return ", ".join(f"{each[0]} to {each[-1]}" if each[1:] else str(each[0]) for each in stretches) or "none"

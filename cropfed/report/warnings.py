@@ -1,9 +1,10 @@
 """What a reader must know before trusting a run's figures."""
 
+import math
 from collections import defaultdict
 
 from cropfed.common.result import Result, Scores
-from cropfed.report.text import counted, percent
+from cropfed.report.text import counted, percent, runs
 
 _FEW_GROUPS = 30
 _NEAR_MAJORITY = 0.01
@@ -24,7 +25,7 @@ def warnings_for(result: Result) -> list[str]:
             "instead. `cropfed evaluate` on that folder would flatter the model."
         )
     for name, scores in (("federated", result.federated), ("centralised", result.centralised)):
-        if scores and (majority := _stuck_at(scores)) is not None:
+        if scores and scores.confusion and (majority := _stuck_at(scores)) is not None:
             found.append(
                 f"The {name} model does no better than always naming the majority class ({percent(majority)}). "
                 "Check the labels, or train for longer."
@@ -32,11 +33,16 @@ def warnings_for(result: Result) -> list[str]:
     missed = defaultdict(list)
     for log in result.rounds:
         for dropped in log.dropped:
-            missed[dropped.name, dropped.reason].append(str(log.round))
-    found += [f"{name} was dropped from round {', '.join(rounds)}: {why}." for (name, why), rounds in missed.items()]
-    if untested := [name for name, scores in result.scores.per_class.items() if not scores.photos]:
+            missed[dropped.name, dropped.reason].append(log.round)
+    found += [f"{name} was dropped from round {runs(rounds)}: {why}." for (name, why), rounds in missed.items()]
+    found += [f"Round {log.round} changed nothing, as {log.skipped}." for log in result.rounds if log.skipped]
+    if waiting := [farm.name for farm in result.farms if farm.has_model is False]:
+        found.append(f"Without the model so far: {', '.join(waiting)}. The server sends it when they next connect.")
+    if not result.scores:
+        found.append("The model has no score, as too few farms sent theirs. Each has its own: `cropfed farm status`.")
+    elif untested := [name for name, scores in result.scores.per_class.items() if not scores.photos]:
         found.append(f"No held-out photo tests these classes: {', '.join(untested)}.")
-    if split.test_groups < _FEW_GROUPS:
+    if split.test_groups and split.test_groups < _FEW_GROUPS:
         found.append(f"The test set has only {counted(split.test_groups, 'group')} of photos, so the scores are rough.")
     if photos.conflicts:
         found.append(
@@ -50,15 +56,37 @@ def warnings_for(result: Result) -> list[str]:
     return found
 
 
+def scored_on(result: Result) -> str | None:
+    split = result.split
+    if not split.test_photos or not split.test_groups:
+        return (
+            "Scored on the farms' held-out photos, with noise that the interval allows for." if result.scores else None
+        )
+    over = f", over {split.folds} folds" if split.folds else ""
+    return f"Scored on {counted(split.test_photos, 'held-out photo')} in {counted(split.test_groups, 'group')}{over}."
+
+
 def remarks_on(result: Result) -> list[str]:
     """Facts about how the saved model came to be."""
     found = []
+    if result.recipe.get("secure"):
+        found.append("The farms masked their replies, so the server saw only sums over three or more of them.")
+    elif not result.simulated and not result.privacy:
+        found.append("The server saw each farm's own replies, with no mask and no noise.")
     if privacy := result.privacy:
         found.append(
-            f"Trained with DP-SGD: ε = {privacy.epsilon:.2f} at δ = {privacy.delta:g} for each group of copies."
-            + (" The baselines have no privacy noise." if result.comparison else "")
-            + " ε covers the model, not the scores and counts in this run's report."
+            f"Private at ε = {privacy.epsilon:.2f} and δ = {privacy.delta:g}. The unit is a photo with its copies, or "
+            "a group from a groups file: taking any one unit away from a farm changes the odds of whatever that farm "
+            f"sent by a factor of at most {math.exp(min(privacy.epsilon, 700)):,.3g}, save for a chance of δ."
         )
+        if result.federated and result.centralised:
+            cost = result.centralised.accuracy - result.federated.accuracy
+            found.append(
+                f"Without privacy, the centralised model scores {percent(result.centralised.accuracy)}, so this ε "
+                f"costs {100 * cost:.1f} points. The farms alone have no noise either."
+            )
+        if result.simulated:
+            found.append("ε covers the model, not the scores and counts in this run's report.")
     logs, kept = (result.rounds, result.kept_round) if result.rounds else (result.centralised_epochs, result.kept_epoch)
     if any(log.val_loss is not None for log in logs):
         step = "round" if result.rounds else "epoch"

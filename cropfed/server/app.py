@@ -1,8 +1,8 @@
 """The ServerApp."""
 
-import itertools
 import time
 import traceback
+from contextlib import suppress
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
@@ -18,17 +18,24 @@ app = ServerApp()
 
 @app.main()
 def serve(grid: Grid, context: Context) -> None:
-    """Run jobs 1, 2, ... as they are handed over. Whoever started Flower ends it."""
+    """Run jobs as they are handed over. Whoever started Flower ends it."""
     handover = Handover.of(context)
-    for name in map(str, itertools.count(1)):
-        while not handover.job(name).exists():
-            time.sleep(0.01)
-        failure = ""
-        try:
-            Federation(grid, Job.model_validate_json(handover.job(name).read_bytes())).run()
-        except CropfedError as error:
-            failure = str(error)
-        except Exception as error:
-            traceback.print_exc()
-            failure = f"The server failed: {type(error).__name__}: {error}"
-        write_atomically(handover.outcome(name), failure)
+    while True:
+        for name in handover.waiting_jobs():
+            with suppress(OSError):  # The job was withdrawn, or the disk is full for now.
+                failure = _failure_of(grid, handover.job(name).read_bytes())
+                write_atomically(handover.outcome(name), failure)
+        time.sleep(0.02)
+
+
+def _failure_of(grid: Grid, text: bytes) -> str:
+    try:
+        job = Job.model_validate_json(text)
+        job.require_wanted()
+        Federation(grid, job).run()
+    except CropfedError as error:
+        return str(error)
+    except Exception as error:
+        traceback.print_exc()
+        return f"The server failed: {type(error).__name__}: {error}"
+    return ""

@@ -1,7 +1,11 @@
-"""A run's progress on disk: the latest model, the best one, and the log of each round."""
+"""A run's progress on disk: the latest model, the best one, the finished one, and the log of each round."""
 
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -14,7 +18,7 @@ from cropfed.common.record import Record, parse_stored
 from cropfed.common.result import Round
 from cropfed.learning.stopping import Best
 
-_MEMORY = "server/"
+_MEMORY, _SCORES = "server/", "scores/"
 
 
 class Mark(Record):
@@ -23,6 +27,8 @@ class Mark(Record):
     fingerprint: str
     """Of the photos and their dealing, which a resumed run must share."""
     best: Best = Best()
+    run: str = ""
+    """The name by which real farms know the run."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,8 @@ class Checkpoint:
     state: Arrays
     memory: Arrays = field(default_factory=dict)
     """The strategy's own."""
+    scores: Arrays = field(default_factory=dict)
+    """The farms' summed tallies."""
 
 
 @dataclass(frozen=True)
@@ -44,26 +52,38 @@ class Checkpoints:
         """The log goes first: until the state follows, the round counts as not run."""
         mark = checkpoint.mark
         self.folder.mkdir(exist_ok=True)
-        if log:
-            write_atomically(self._log(log.round), log.model_dump_json())
-        arrays = checkpoint.state | {_MEMORY + name: array for name, array in checkpoint.memory.items()}
-        with replacing(self._state(mark.round)) as draft:
-            contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-            save_file(contiguous, draft, {"cropfed": mark.model_dump_json()})
+        self._write(self._state(mark.round), checkpoint, log)
         for path in set(self._saved()) - {self._state(mark.round), self._state(mark.best.round)}:
             path.unlink()
 
+    def close(self, final: Checkpoint, log: Round) -> None:
+        self._write(self.final_file, final, log)
+
+    def closed_after(self, number: int) -> bool:
+        return self.final_file.exists() and _mark_of(self.final_file).round == number
+
+    def mark(self) -> Mark:
+        """The latest."""
+        return _mark_of(self._saved()[-1])
+
     def load(self, number: int | None = None) -> Checkpoint:
         """The latest, or the best by its round."""
-        path = self._saved()[-1] if number is None else self._state(number)
-        try:
-            with safe_open(path, "numpy") as file:
-                mark = parse_stored(Mark, (file.metadata() or {}).get("cropfed", ""), path)
-                state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        except (SafetensorError, FileNotFoundError) as error:
-            raise CropfedError(f"{path} is missing or damaged. Start again with --overwrite.") from error
-        memory = {name.removeprefix(_MEMORY): state.pop(name) for name in list(state) if name.startswith(_MEMORY)}
-        return Checkpoint(mark, state, memory)
+        return read_checkpoint(self._saved()[-1] if number is None else self._state(number))
+
+    def final(self) -> Checkpoint:
+        return read_checkpoint(self.final_file)
+
+    @property
+    def final_file(self) -> Path:
+        return self.folder / "final.safetensors"
+
+    def note_opened(self, number: int, step: str, farms: list[str]) -> None:
+        """Farms open a masked sum for one set of them only, so a resumed run must ask the same again."""
+        write_atomically(self._opened(number, step), json.dumps(farms))
+
+    def opened_for(self, number: int, step: str) -> list[str]:
+        path = self._opened(number, step)
+        return list(json.loads(path.read_bytes())) if path.exists() else []
 
     def log(self, number: int) -> Round | None:
         path = self._log(number)
@@ -76,6 +96,20 @@ class Checkpoints:
         """A simulated farm has no disk of its own, so its ledger lies here, where a resumed run finds it."""
         return self.folder / f"ledger-{place + 1}.json"
 
+    def masks(self, place: int) -> Path:
+        return self.folder / f"masks-{place + 1}.json"
+
+    def _write(self, path: Path, checkpoint: Checkpoint, log: Round | None) -> None:
+        if log:
+            write_atomically(self._log(log.round), log.model_dump_json())
+        parts = {"": checkpoint.state, _MEMORY: checkpoint.memory, _SCORES: checkpoint.scores}
+        arrays = {prefix + name: np.ascontiguousarray(each) for prefix in parts for name, each in parts[prefix].items()}
+        with replacing(path) as draft:
+            save_file(arrays, draft, {"cropfed": checkpoint.mark.model_dump_json()})
+
+    def _opened(self, number: int, step: str) -> Path:
+        return self.folder / f"opened-{number:05}-{step}.json"
+
     def _saved(self) -> list[Path]:
         return sorted(self.folder.glob("state-*.safetensors"))
 
@@ -84,3 +118,27 @@ class Checkpoints:
 
     def _log(self, number: int) -> Path:
         return self.folder / f"round-{number:05}.json"
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    with _reading(path) as file:
+        state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    memory, scores = (
+        {name.removeprefix(prefix): state.pop(name) for name in list(state) if name.startswith(prefix)}
+        for prefix in (_MEMORY, _SCORES)
+    )
+    return Checkpoint(_mark_of(path), state, memory, scores)
+
+
+def _mark_of(path: Path) -> Mark:
+    with _reading(path) as file:
+        return parse_stored(Mark, (file.metadata() or {}).get("cropfed", ""), path)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[Any]:
+    try:
+        with safe_open(path, "numpy") as file:
+            yield file
+    except (SafetensorError, FileNotFoundError) as error:
+        raise CropfedError(f"{path} is missing or damaged. Start again with --overwrite.") from error

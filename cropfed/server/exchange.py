@@ -1,18 +1,31 @@
-"""Sends one instruction to many nodes and waits a bounded time for their replies."""
+"""Sends instructions to many nodes and waits a bounded time for their replies."""
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from flwr.app import Message
+from flwr.app import Message, MetricRecord
+from flwr.app.constants import DEFAULT_TTL
 from flwr.serverapp import Grid
 
 from cropfed.common.arrays import Arrays
-from cropfed.common.messages import Instruction, Reply, decode, encode, size_of
+from cropfed.common.errors import DeclinedError
+from cropfed.common.limits import HEADER_BYTES
+from cropfed.common.messages import (
+    DECLINED,
+    LIMITS,
+    UNREACHED,
+    Instruction,
+    Reply,
+    array_record,
+    decode,
+    encode,
+    size_of,
+)
 
 _POLL_SECONDS = 0.01
-_LONGEST_REASON = 300
+_LONGEST_REASON = 400
 
 
 @dataclass(frozen=True)
@@ -23,41 +36,69 @@ class Answer:
     bytes_down: int
 
 
-def wait_for_nodes(grid: Grid, wanted: int, timeout: float) -> list[int]:
+@dataclass(frozen=True)
+class Patience:
+    seconds: float
+    numbers: int = 0
+    """How many a reply should hold. One that is far larger is refused unread."""
+    meanwhile: Callable[[], None] = lambda: None
+
+    @property
+    def most_bytes(self) -> int:
+        return 8 * self.numbers + HEADER_BYTES
+
+
+def wait_for_nodes(grid: Grid, wanted: int, patience: Patience) -> list[int]:
     """The nodes that are there once `wanted` are, or when the time is up. Flower's own wait has no end."""
-    deadline = time.monotonic() + timeout
+    deadline = time.monotonic() + patience.seconds
     while len(nodes := sorted(grid.get_node_ids())) < wanted and time.monotonic() < deadline:
+        patience.meanwhile()
         time.sleep(_POLL_SECONDS)
     return nodes
 
 
 def exchange(
-    grid: Grid, nodes: Sequence[int], instruction: Instruction, state: Arrays, timeout: float
+    grid: Grid, instructions: Mapping[int, Instruction], state: Arrays, patience: Patience
 ) -> Iterator[Answer | str]:
-    """Each node's answer or the reason for none, in the order of `nodes`, so that sums are repeatable."""
-    content = encode(instruction, state)
-    messages = [Message(content, node, instruction.message_type, group_id=str(instruction.round)) for node in nodes]
-    waiting = set(grid.push_messages(messages))
-    deadline = time.monotonic() + timeout
+    """Each node's answer or the reason for none, in the order given, so that sums are repeatable."""
+    arrays, messages, sent = array_record(state), [], {}
+    for node, instruction in instructions.items():
+        content = encode(instruction, arrays)
+        content[LIMITS] = MetricRecord({"seconds": patience.seconds, "bytes": patience.most_bytes})
+        sent[node], lifetime = size_of(content), DEFAULT_TTL + patience.seconds
+        messages.append(Message(content, node, instruction.message_type, ttl=lifetime, group_id=str(instruction.round)))
+    waiting = dict(zip(grid.push_messages(messages), instructions, strict=True))
+    deadline = time.monotonic() + patience.seconds
     arrived: dict[int, Message] = {}
-    for node in nodes:
-        while node not in arrived and waiting:
-            for message in grid.pull_messages(waiting):
-                waiting.discard(message.metadata.reply_to_message_id)
-                arrived[message.metadata.src_node_id] = message
+    for node in instructions:
+        while node not in arrived:
+            for message in grid.pull_messages(list(waiting)):
+                arrived[waiting.pop(message.metadata.reply_to_message_id)] = message
             if node in arrived or time.monotonic() >= deadline:
                 break
+            patience.meanwhile()
             time.sleep(_POLL_SECONDS)
-        yield (_open(arrived.pop(node), size_of(content)) if node in arrived else f"no reply within {timeout:g} s")
+        if node in arrived:
+            yield _open(arrived.pop(node), sent[node], patience.most_bytes)
+        else:
+            yield f"no reply within {patience.seconds:g} s"
 
 
-def _open(message: Message, bytes_down: int) -> Answer | str:
+def _open(message: Message, bytes_down: int, most_bytes: int) -> Answer | str:
     if message.has_error():
         # Flower wraps a worker's whole traceback in the reason; the last line holds the cause.
-        last_line = (message.error.reason or "no reason given").strip().removesuffix("'>").strip().splitlines()[-1]
-        return "it failed: " + re.sub(r"^.*Message: ", "", last_line)[:_LONGEST_REASON]
+        last_line = (message.error.reason or "").strip().removesuffix("'>").strip().rpartition("\n")[2]
+        cause = re.sub(r"^.*Message: ", "", last_line[-4 * _LONGEST_REASON :])[:_LONGEST_REASON].removesuffix(".")
+        opening = {DECLINED: "it declined: ", UNREACHED: ""}.get(message.error.code, "it failed: ")
+        return opening + (cause or "no reason given")
+    if (bytes_up := size_of(message.content)) > most_bytes:
+        return oversized(most_bytes)
     try:
         reply, arrays = decode(Reply, message.content)
-    except ValueError:
+    except (ValueError, DeclinedError):
         return "its reply cannot be read"
-    return Answer(reply, arrays, size_of(message.content), bytes_down)
+    return Answer(reply, arrays, bytes_up, bytes_down)
+
+
+def oversized(most_bytes: float) -> str:
+    return f"its reply is larger than the {most_bytes / 1e6:.1f} MB that this step can need"

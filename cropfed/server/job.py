@@ -2,9 +2,16 @@
 
 from pathlib import Path
 
+from cropfed.common.errors import CropfedError
+from cropfed.common.locks import is_held
+from cropfed.common.messages import Instruction, Masking
 from cropfed.common.recipe import Recipe
 from cropfed.common.record import Record
 from cropfed.learning.examples import StoredPhotos
+from cropfed.models.shipping import digest_in
+
+# The greeting also waits for workers to start and build their networks, which `round_timeout` need not cover.
+START_SECONDS = 900.0
 
 
 class Job(Record):
@@ -15,5 +22,33 @@ class Job(Record):
     most_photos: int
     """No farm can have more."""
     checkpoints: Path
+    wait: float = START_SECONDS
+    """For farms that are not connected."""
     held_out: StoredPhotos | None = None
-    """For a private simulation, whose farms send no scores, to score each round with."""
+    """For a private simulation to score each round with."""
+
+    # Of real farms only.
+    run: str = ""
+    trunk: Path | None = None
+    lease: Path | None = None
+    """Held by whoever asked for the job, for as long as they want it."""
+
+    @property
+    def real(self) -> bool:
+        return bool(self.run)
+
+    def require_wanted(self) -> None:
+        if self.lease and not is_held(self.lease):
+            raise CropfedError("The run was stopped.")
+
+    def instruction(self, step: str, number: int, masking: Masking | None = None) -> Instruction:
+        return Instruction(
+            step=step,
+            round=number,
+            recipe=self.recipe.model_copy(update={"weights": None}) if self.real else self.recipe,
+            classes=self.classes,
+            job=self.name,
+            run=self.run,
+            trunk=digest_in(self.trunk.name) if self.trunk else None,
+            masking=masking,
+        )

@@ -1,7 +1,7 @@
 """The farms of a job: who they are, who is asked, and who answers well."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,20 +9,19 @@ from flwr.serverapp import Grid
 
 from cropfed.common.arrays import Arrays
 from cropfed.common.errors import CropfedError
-from cropfed.common.messages import HELLO, Instruction
+from cropfed.common.messages import Instruction
 from cropfed.common.probes import Usage
-from cropfed.server.checks import count_problem
-from cropfed.server.exchange import Answer, exchange, wait_for_nodes
-from cropfed.server.job import Job
+from cropfed.common.recipe import FEWEST_IN_A_SUM
+from cropfed.common.steps import HELLO, OFFER
+from cropfed.learning.checks import count_problem
+from cropfed.server.exchange import Answer, Patience, exchange, wait_for_nodes
+from cropfed.server.job import START_SECONDS, Job
 
-# The greeting also waits for workers to start and build their networks, which `round_timeout` need not cover.
-START_SECONDS = 900.0
+UNAPPROVED = "its owner has not approved this run's trunk. On the farm, run: cropfed farm approve DIR"
 
 
-@dataclass(frozen=True)
-class Farm:
-    node: int
-    count: int
+class NoQuorumError(CropfedError):
+    pass
 
 
 @dataclass
@@ -32,71 +31,116 @@ class Attendance:
     round: int
     dropped: dict[str, str]
     usage: dict[str, list[Usage]] = field(default_factory=lambda: defaultdict(list))
+    epsilons: dict[str, float] = field(default_factory=dict)
 
 
 class Roster:
     def __init__(self, grid: Grid, job: Job) -> None:
-        """Greets the nodes, to learn which is which farm and how many photos it will train on."""
         self._grid, self._job = grid, job
-        nodes = wait_for_nodes(grid, len(job.farms), START_SECONDS)
-        answers = exchange(grid, nodes, self._instruction(HELLO, 0), {}, START_SECONDS)
-        found, refused, failures = {}, {}, set()
-        for node, answer in zip(nodes, answers, strict=True):
-            if isinstance(answer, str):
-                failures.add(answer)
-            elif problem := count_problem(answer.reply.count, 1, job.most_photos):
-                refused[answer.reply.farm] = problem
-            else:
-                found[answer.reply.farm] = Farm(node, answer.reply.count)
-        self._farms = found
-        unexplained = "; ".join(sorted(failures)) or "it did not connect"
-        self._absent = {name: refused.get(name, unexplained) for name in job.farms if name not in found}
-        self.require_quorum(job.farms, self.open_round(0))
+        self._nodes: dict[str, int] = {}
+        self._absent: dict[str, str] = {}
+        self._offered: set[int] = set()
+        self.counts: dict[str, int] = {}
+        """The photos that a farm said it would train on, if it said."""
+        nodes = wait_for_nodes(grid, len(job.farms), self._patience(job.wait))
+        if job.real:
+            self._greet_enrolled()
+        else:
+            self._greet_simulated(nodes)
+        self.require_quorum(job.farms, Attendance(0, self._absent))
 
     def open_round(self, number: int) -> Attendance:
+        """A real farm may have come or gone since the last."""
+        if self._job.real and number > 1:
+            wait_for_nodes(self._grid, self.quorum(len(self._job.farms)), self._patience(self._job.wait))
+            self._greet_enrolled()
         return Attendance(number, dict(self._absent))
 
     def sample(self, number: int) -> list[str]:
         """The farms that train in this round."""
-        farms, rng = self._job.farms, np.random.default_rng([self._job.recipe.seed, 4, number])
-        count = max(1, round(self._job.recipe.fraction * len(farms)))
-        return [farms[place] for place in sorted(rng.choice(len(farms), count, replace=False))]
+        farms, recipe = self._job.farms, self._job.recipe
+        count = max(FEWEST_IN_A_SUM if recipe.secure else 1, round(recipe.fraction * len(farms)))
+        places = np.random.default_rng([recipe.seed, 4, number]).choice(len(farms), count, replace=False)
+        return [farms[place] for place in sorted(places)]
 
     def ask(
         self,
-        names: Sequence[str],
-        step: str,
+        instructions: Mapping[str, Instruction],
         state: Arrays,
         attendance: Attendance,
-        problem: Callable[[Farm, Answer], str | None],
-    ) -> Iterator[Answer]:
-        """The good answers. The rest go into `attendance` as dropped."""
-        asked = {name: self._farms[name] for name in names if name not in attendance.dropped}
-        instruction = self._instruction(step, attendance.round)
-        nodes = [farm.node for farm in asked.values()]
-        answers = exchange(self._grid, nodes, instruction, state, self._job.recipe.round_timeout)
-        for (name, farm), answer in zip(asked.items(), answers, strict=True):
+        problem: Callable[[str, Answer], str | None],
+        numbers: int = 0,
+    ) -> Iterator[tuple[str, Answer]]:
+        """The good answers, of `numbers` numbers each. The rest go into `attendance` as dropped."""
+        asked = {name: each for name, each in instructions.items() if name not in attendance.dropped}
+        by_node = {self._nodes[name]: each for name, each in asked.items()}
+        answers = exchange(self._grid, by_node, state, self._patience(self._job.recipe.round_timeout, numbers))
+        for name, answer in zip(asked, answers, strict=True):
             if isinstance(answer, str):
                 attendance.dropped[name] = answer
                 continue
             traffic = {"bytes_up": answer.bytes_up, "bytes_down": answer.bytes_down}
-            attendance.usage[name].append(answer.reply.usage.model_copy(update=traffic))
-            if reason := problem(farm, answer):
+            attendance.usage[name].append((answer.reply.usage or Usage()).model_copy(update=traffic))
+            if answer.reply.epsilon is not None:
+                attendance.epsilons[name] = answer.reply.epsilon
+            if reason := UNAPPROVED if answer.reply.lacks_trunk else problem(name, answer):
                 attendance.dropped[name] = reason
             else:
-                yield answer
+                yield name, answer
 
-    def require_quorum(self, asked: Sequence[str], attendance: Attendance) -> None:
+    def quorum(self, asked: int) -> int:
+        recipe = self._job.recipe
+        return max(min(asked, recipe.quorum or asked // 2 + 1), FEWEST_IN_A_SUM if recipe.secure else 1)
+
+    def require_quorum(self, asked: Sequence[str], attendance: Attendance, at_least: int = 0) -> None:
         dropped = {name: attendance.dropped[name] for name in asked if name in attendance.dropped}
-        quorum = min(len(asked), self._job.recipe.quorum or len(asked) // 2 + 1)
-        if len(asked) - len(dropped) < quorum:
+        if len(asked) - len(dropped) < (quorum := max(at_least, self.quorum(len(asked)))):
             headline = f"Round {attendance.round} failed" if attendance.round else "The run cannot start"
             reasons = "".join(f"\n  {name}: {reason}" for name, reason in dropped.items())
-            raise CropfedError(
+            raise NoQuorumError(
                 f"{headline}: {len(asked) - len(dropped)} of {len(asked)} farms gave a good reply, and the quorum is "
                 f"{quorum}.{reasons}\nMend that, then add --resume to carry on from the last finished round."
             )
 
-    def _instruction(self, step: str, number: int) -> Instruction:
+    def _greet_simulated(self, nodes: list[int]) -> None:
+        """Their replies say which is which."""
+        refused, failures = {}, set()
+        for node, answer in zip(nodes, self._tell(nodes, HELLO, {}), strict=True):
+            if isinstance(answer, str):
+                failures.add(answer)
+                continue
+            name, count = answer.reply.farm, answer.reply.count
+            if count is not None and (problem := count_problem(count, 1, self._job.most_photos)):
+                refused[name] = problem
+                continue
+            self._nodes[name] = node
+            self.counts |= {} if count is None else {name: count}
+        unexplained = "; ".join(sorted(failures)) or "it did not connect"
+        self._absent = {name: refused.get(name, unexplained) for name in self._job.farms if name not in self._nodes}
+
+    def _greet_enrolled(self) -> None:
+        """Their keys say which is which. A farm reads its photos now, and says if it cannot or will not take part."""
         job = self._job
-        return Instruction(step=step, round=number, recipe=job.recipe, classes=job.classes, job=job.name)
+        online = {node.name: node.node_id for node in self._grid.get_nodes() if node.name in job.farms}
+        self._absent = {name: "it was offline" for name in job.farms if name not in online}
+        new = {name: node for name, node in online.items() if self._nodes.get(name) != node}
+        lacking = set()
+        for (name, node), answer in zip(new.items(), self._tell(list(new.values()), HELLO, {}), strict=True):
+            if isinstance(answer, str):
+                self._absent[name] = answer
+            elif answer.reply.lacks_trunk:
+                self._absent[name] = UNAPPROVED
+                lacking.add(node)
+            else:
+                self._nodes[name] = node
+        if job.trunk and (lacking := lacking - self._offered):
+            self._offered |= lacking
+            list(self._tell(list(lacking), OFFER, {"trunk": np.fromfile(job.trunk, np.uint8)}))
+
+    def _tell(self, nodes: list[int], step: str, arrays: Arrays) -> Iterator[Answer | str]:
+        job = self._job
+        seconds = job.recipe.round_timeout if self._nodes else max(START_SECONDS, job.recipe.round_timeout)
+        return exchange(self._grid, dict.fromkeys(nodes, job.instruction(step, 0)), arrays, self._patience(seconds))
+
+    def _patience(self, seconds: float, numbers: int = 0) -> Patience:
+        return Patience(seconds, numbers, self._job.require_wanted)

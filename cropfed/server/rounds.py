@@ -1,102 +1,106 @@
-"""Runs a job's rounds: train, score, checkpoint."""
+"""Runs a job's rounds: train, score, checkpoint. Then it closes the run on the best of them."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 from flwr.serverapp import Grid
 
 from cropfed.common.arrays import Arrays
-from cropfed.common.messages import SCORE
-from cropfed.common.probes import Probe, Usage, total_usage
-from cropfed.common.result import SERVER, Dropped, Node, Round
+from cropfed.common.errors import CropfedError
+from cropfed.common.probes import Probe
+from cropfed.common.result import Round
+from cropfed.common.steps import SCORE
 from cropfed.learning.method import TRAIN
 from cropfed.learning.methods import method_for
-from cropfed.learning.metrics import add_tallies, mean_loss, scores, tally, tally_shapes
-from cropfed.server.checkpoint import Checkpoint, Checkpoints
-from cropfed.server.checks import array_problem, count_problem, tally_problem
-from cropfed.server.exchange import Answer
+from cropfed.learning.metrics import tally
+from cropfed.server.checkpoint import Checkpoint, Checkpoints, Mark
+from cropfed.server.gathering import Gatherer
 from cropfed.server.job import Job
-from cropfed.server.roster import Attendance, Farm, Roster
-from cropfed.server.strategies import pool, server_step
+from cropfed.server.masked_sum import SumLostError
+from cropfed.server.minutes import minutes, with_closing
+from cropfed.server.roster import Attendance, NoQuorumError, Roster
+from cropfed.server.strategies import server_step
 
 
 class Federation:
     def __init__(self, grid: Grid, job: Job) -> None:
         self._job, self._roster = job, Roster(grid, job)
         self._method = method_for(job.recipe, len(job.classes))
+        self._gather = Gatherer(job, self._roster, self._method).gather
+        self._checkpoints = Checkpoints(job.checkpoints)
 
     def run(self) -> None:
         """Carry on from the job's checkpoint to its last round, or until validation stops improving."""
-        recipe, checkpoints = self._job.recipe, Checkpoints(self._job.checkpoints)
-        now = checkpoints.load()
-        while now.mark.round < recipe.total_rounds and not now.mark.best.out_of_patience(
-            now.mark.round, recipe.patience
-        ):
+        now, dropped = self._checkpoints.load(), None
+        while not self._is_over(now.mark):
             now, log = self._round(now)
-            checkpoints.save(now, log)
+            self._job.require_wanted()
+            self._checkpoints.save(now, log)
+            dropped = {each.name: each.reason for each in log.dropped}
+        if not self._checkpoints.closed_after(now.mark.round):
+            self._close(now.mark, self._roster.open_round(1).dropped if dropped is None else dropped)
+
+    def _is_over(self, mark: Mark) -> bool:
+        recipe = self._job.recipe
+        return mark.round >= recipe.total_rounds or mark.best.out_of_patience(mark.round, recipe.patience)
 
     def _round(self, before: Checkpoint) -> tuple[Checkpoint, Round]:
-        number, state, memory = before.mark.round + 1, before.state, before.memory
-        attendance = self._roster.open_round(number)
+        recipe, number, state, memory = self._job.recipe, before.mark.round + 1, before.state, before.memory
+        attendance, sampled = self._roster.open_round(number), self._roster.sample(number)
+        photos, skipped = None, None
         with Probe() as probe:
             for step in self._method.steps(number):
-                asked = self._roster.sample(number) if step == TRAIN else self._job.farms
-                pooled = self._gather(asked, step, state, attendance)
+                try:
+                    pooled, photos = self._gather(
+                        sampled if step == TRAIN else self._job.farms, step, state, attendance
+                    )
+                except SumLostError as lost:
+                    if step != TRAIN or (number == recipe.total_rounds and not self._has_trained(number)):
+                        raise self._lost(number, lost) from None
+                    skipped = f"its masked sum was lost: {lost}"
+                    break
                 if step == TRAIN:
-                    pooled, memory = server_step(self._job.recipe, number, state, pooled, memory)
+                    pooled, memory = server_step(recipe, number, state, pooled, memory)
                 state = self._method.combine(step, state, pooled)
-            counts = {} if self._job.recipe.private else self._score(state, attendance)
-        if self._job.held_out:  # The simulation's own measurement, so not the server's cost.
-            held_out = self._job.held_out.examples(self._job.classes)
-            counts = tally(self._method.probabilities(state, held_out), held_out.labels)
-        log = self._log(attendance, counts, probe.usage)
-        best = before.mark.best.after(
-            number, log.val_loss, int(counts["validation"][1]) if "validation" in counts else 0
-        )
-        mark = before.mark.model_copy(update={"round": number, "best": best})
-        return Checkpoint(mark, state, memory), log
+            trained = [] if skipped else [name for name in sampled if name not in attendance.dropped]
+            # The closing scores the last round, unless validation must first say whether it is the best.
+            due = not recipe.private and (number < recipe.total_rounds or recipe.validation_share > 0)
+            counts = self._score(state, attendance) if due else {}
+        counts = self._own_tally(state) or counts
+        log = minutes(self._job, attendance, counts, probe.usage, trained=trained, photos=photos, skipped=skipped)
+        validated = int(counts["validation"][1]) if "validation" in counts else 0
+        best = before.mark.best.after(number, log.val_loss, validated)
+        return Checkpoint(before.mark.model_copy(update={"round": number, "best": best}), state, memory, counts), log
 
-    def _gather(self, asked: Sequence[str], step: str, state: Arrays, attendance: Attendance) -> Arrays:
-        shapes = self._method.reply_shapes(step, state)
-
-        def problem(farm: Farm, answer: Answer) -> str | None:
-            return (
-                count_problem(answer.reply.count, farm.count, farm.count)
-                or array_problem(answer.arrays, shapes)
-                or self._method.implausible(step, answer.arrays)
-            )
-
-        answers = self._roster.ask(asked, step, state, attendance, problem)
-        pooled = pool(self._job.recipe, ((answer.arrays, answer.reply.count) for answer in answers))
-        self._roster.require_quorum(asked, attendance)
-        return pooled
+    def _close(self, mark: Mark, dropped: dict[str, str]) -> None:
+        """Its sums count as the best round's, so that they cannot be opened for other farms than those were."""
+        best, attendance = self._checkpoints.load(mark.best.round), Attendance(mark.best.round, dropped)
+        with Probe() as probe:
+            counts = {} if self._job.held_out else self._score(best.state, attendance)
+        last = self._checkpoints.log(mark.round)
+        assert last
+        log = with_closing(last, minutes(self._job, attendance, counts, probe.usage))
+        self._job.require_wanted()
+        self._checkpoints.close(replace(best, mark=mark, memory={}, scores=counts or best.scores), log)
 
     def _score(self, state: Arrays, attendance: Attendance) -> Arrays:
-        def problem(_: Farm, answer: Answer) -> str | None:
-            return (
-                count_problem(answer.reply.count, 0, self._job.most_photos)
-                or array_problem(answer.arrays, tally_shapes(len(self._job.classes)) | {"validation": (2,)})
-                or tally_problem(answer.arrays, answer.reply.count)
-            )
+        """A run does not fail for want of scores."""
+        try:
+            return self._gather(self._job.farms, SCORE, state, attendance)[0]
+        except (SumLostError, NoQuorumError):
+            return {}
 
-        counts: Arrays = {}
-        for answer in self._roster.ask(self._job.farms, SCORE, state, attendance, problem):
-            counts = add_tallies(counts, answer.arrays)
-        return counts
+    def _own_tally(self, state: Arrays) -> Arrays:
+        """A private simulation's own measurement, which costs neither the farms nor the server anything."""
+        if not self._job.held_out:
+            return {}
+        held_out = self._job.held_out.examples(self._job.classes)
+        return tally(self._method.probabilities(state, held_out), held_out.labels)
 
-    def _log(self, attendance: Attendance, counts: Arrays, own: Usage) -> Round:
-        usage = attendance.usage
-        farms = [Node(name=name, **total_usage(usage[name]).model_dump()) for name in self._job.farms if name in usage]
-        # Up and down are as each node sees them: the server uploads what the farms download.
-        traffic = {"bytes_up": sum(f.bytes_down for f in farms), "bytes_down": sum(f.bytes_up for f in farms)}
-        scored = scores(counts, self._job.classes) if counts and counts["confusion"].any() else None
-        return Round(
-            round=attendance.round,
-            # Farms compute their features side by side, so the round waits for the slowest.
-            seconds=own.seconds + max(farm.feature_seconds for farm in farms),
-            accuracy=scored.accuracy if scored else None,
-            loss=scored.loss if scored else None,
-            val_loss=mean_loss(counts["validation"]) if "validation" in counts else None,
-            trained=[name for name in self._roster.sample(attendance.round) if name not in attendance.dropped],
-            nodes=[*farms, Node(name=SERVER, **own.model_dump() | traffic)],
-            dropped=[Dropped(name=name, reason=reason) for name, reason in attendance.dropped.items()],
+    def _has_trained(self, before: int) -> bool:
+        return any((log := self._checkpoints.log(number)) and log.trained for number in range(1, before))
+
+    def _lost(self, number: int, lost: SumLostError) -> CropfedError:
+        return CropfedError(
+            f"Round {number} failed, as its masked sum was lost: {lost}. With the same farms online, add --resume. "
+            "Otherwise start again with --overwrite."
         )

@@ -1,30 +1,21 @@
-"""How replies become one set of arrays.
-
-FedAvg and FedProx differ only on the farm. Their mean is taken reply by reply, as Flower's needs every reply
-in memory at once. The median and FedAdam's update are Flower's own.
-"""
+"""The strategies that do more on the server than take the weighted mean. Both are Flower's own."""
 
 from collections.abc import Iterable
 
-from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAdam, FedMedian
 
 from cropfed.common.arrays import Arrays
+from cropfed.common.messages import array_record
 from cropfed.common.recipe import Recipe
-from cropfed.learning.method import WeightedMean
 from cropfed.models.head import STATISTIC
 
 _MOMENTS = ("m_t", "v_t")
 
 
-def pool(recipe: Recipe, replies: Iterable[tuple[Arrays, int]]) -> Arrays:
+def median(replies: Iterable[tuple[Arrays, int]]) -> Arrays:
     """Empty if there is no reply."""
-    if recipe.strategy == "median":
-        return _as_arrays(FedMedian().aggregate_train(0, [_as_message(*reply) for reply in replies])[0])
-    mean = WeightedMean()
-    for arrays, count in replies:
-        mean.add(arrays, count)
-    return mean.result()
+    return _as_arrays(FedMedian().aggregate_train(0, [_as_message(*reply) for reply in replies])[0])
 
 
 def server_step(recipe: Recipe, number: int, state: Arrays, pooled: Arrays, memory: Arrays) -> tuple[Arrays, Arrays]:
@@ -43,7 +34,7 @@ def server_step(recipe: Recipe, number: int, state: Arrays, pooled: Arrays, memo
 
 
 def _as_message(arrays: Arrays, count: int) -> Message:
-    record = ArrayRecord({name: Array(array) for name, array in arrays.items()})
+    record = array_record(arrays)
     return Message(RecordDict({"arrays": record, "metrics": MetricRecord({"num-examples": count})}), 0, "train")
 
 

@@ -46,7 +46,7 @@ def train_here(
         epochs.append(
             Round(
                 round=number,
-                seconds=usage.seconds,
+                seconds=usage.seconds or 0,
                 accuracy=scored.accuracy if scored else None,
                 loss=scored.loss if scored else None,
                 val_loss=val_loss,

@@ -16,13 +16,13 @@ from cropfed.common.recipe import Recipe
 from cropfed.common.recipe_file import load_recipe
 from cropfed.common.record import parse_stored
 from cropfed.common.result import CENTRALISED, Result
+from cropfed.learning.settings import resolve
 from cropfed.models.weights import weights_digest
 from cropfed.photos.collection import read_known_groups
 from cropfed.photos.layout import Listing, list_photos, short_name
 from cropfed.report.grid import Grid, cell_of, grid_csv, grid_page
+from cropfed.report.run_folder import RunFolder
 from cropfed.simulations.engine import Engine, OwnEngine
-from cropfed.simulations.run_folder import RunFolder
-from cropfed.simulations.settings import resolve
 from cropfed.simulations.simulate import simulate_federation
 from cropfed.simulations.train import train_in_one_place
 from cropfed.simulations.workers import Workers, plan_workers

@@ -1,7 +1,6 @@
 """Starts Flower's simulation engine the way `flwr run` does, and hands it jobs."""
 
 import importlib.util
-import json
 import os
 import shutil
 import subprocess
@@ -12,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol, Self
 
+from cropfed.common.bundle import thin_app
 from cropfed.common.errors import CropfedError, needs_full_install
 from cropfed.common.files import write_atomically
 from cropfed.common.handover import Handover
@@ -19,28 +19,9 @@ from cropfed.server.job import Job
 from cropfed.simulations.isolation import flower_environment
 from cropfed.simulations.workers import Workers
 
-CLIENT_APP = "cropfed.client.app:app"
 # Ray keeps sockets about 75 characters below its folder, and a socket's path may have 103.
 _LONGEST_TEMP_PATH = 10
 _LOG_LINES = 12
-
-_APP = """\
-[project]
-name = "cropfed"
-version = "1.0.0"
-description = "Names the apps. The installed cropfed runs."
-license = "Apache-2.0"
-
-[tool.flwr.app]
-publisher = "cropfed"
-
-[tool.flwr.app.components]
-serverapp = "cropfed.server.app:app"
-clientapp = "{client_app}"
-
-[tool.flwr.app.config]
-handover = {handover}
-"""
 
 
 class Engine(Protocol):
@@ -68,8 +49,7 @@ class OwnEngine:
         self.handover, self._log = Handover(folder), folder / "flower.log"
         app = folder / "app"
         app.mkdir()
-        handover = json.dumps(str(folder), ensure_ascii=False)
-        (app / "pyproject.toml").write_text(_APP.format(client_app=CLIENT_APP, handover=handover), "utf-8")
+        (app / "pyproject.toml").write_text(thin_app(str(folder)), "utf-8")
         arguments = [
             str(folder),
             str(app),

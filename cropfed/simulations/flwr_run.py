@@ -20,14 +20,13 @@ from cropfed.common.files import absolute
 from cropfed.common.handover import Handover
 from cropfed.common.progress import Progress
 from cropfed.common.recipe import Recipe
+from cropfed.learning.settings import resolve
 from cropfed.photos.synthetic import demo_leaves
 from cropfed.report.terminal import print_result
-from cropfed.server.exchange import wait_for_nodes
-from cropfed.server.job import Job
-from cropfed.server.roster import START_SECONDS
+from cropfed.server.exchange import Patience, wait_for_nodes
+from cropfed.server.job import START_SECONDS, Job
 from cropfed.server.rounds import Federation
 from cropfed.simulations.isolation import private_home
-from cropfed.simulations.settings import resolve
 from cropfed.simulations.simulate import simulate_federation
 from cropfed.simulations.study import listing_for
 
@@ -112,7 +111,9 @@ def simulate(grid: Grid, context: Context) -> None:
 
 def _count_nodes(grid: Grid) -> int:
     """The server can start before all nodes are registered, so ask one of them."""
-    questions = [Message(RecordDict(), node, "query.size") for node in wait_for_nodes(grid, 1, START_SECONDS)[:1]]
+    questions = [
+        Message(RecordDict(), node, "query.size") for node in wait_for_nodes(grid, 1, Patience(START_SECONDS))[:1]
+    ]
     for reply in grid.send_and_receive(questions, timeout=START_SECONDS):
         if reply.has_content():
             return int(str(reply.content.metric_records["size"]["nodes"]))

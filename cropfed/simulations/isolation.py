@@ -25,20 +25,27 @@ def private_home(folder: Path) -> dict[str, str]:
     }
 
 
-def flower_environment(folder: Path, threads: int) -> dict[str, str]:
-    """For a Flower of its own whose files all lie in `folder`, with `threads` cores for each worker."""
+def flower_environment(folder: Path, threads: int, *, tuned: bool = True) -> dict[str, str]:
+    """For a Flower of its own whose files all lie in `folder`, with `threads` cores for each worker.
+
+    Not `tuned`, it is as a hand-written app would find it, for the benchmarks.
+    """
     scripts = [
         sysconfig.get_path("scripts"),
         sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")),
     ]
     held_back = Path(environment.__file__).with_name("held_back")
     kept = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    tuning = {
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(held_back), os.environ.get("PYTHONPATH")])),
+        "OMP_NUM_THREADS": str(threads),
+        "TF_NUM_INTRAOP_THREADS": str(threads),
+    }
     return {
         **kept,
         **environment.OFFLINE,
         **private_home(folder),
         "PATH": os.pathsep.join([*scripts, str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(held_back), os.environ.get("PYTHONPATH")])),
         "PYTHONUNBUFFERED": "1",
         "FLWR_HOME": str(folder / "flwr"),
         "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.1",
@@ -46,6 +53,5 @@ def flower_environment(folder: Path, threads: int) -> dict[str, str]:
         # Ray would keep each reply for a second after it is used, which adds up over many farms.
         "RAY_free_objects_period_milliseconds": "0",
         "RAY_TMPDIR": str(folder),
-        "OMP_NUM_THREADS": str(threads),
-        "TF_NUM_INTRAOP_THREADS": str(threads),
+        **(tuning if tuned else {}),
     }

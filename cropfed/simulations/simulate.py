@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from cropfed.common.errors import CropfedError
 from cropfed.common.files import require_outside
 from cropfed.common.progress import Progress
 from cropfed.common.recipe import Recipe
@@ -14,9 +13,10 @@ from cropfed.models.footprint import require_memory
 from cropfed.partitions.dealing import deal
 from cropfed.partitions.splits import hold_out
 from cropfed.photos.layout import Listing
+from cropfed.report.run_folder import claim
+from cropfed.server.launch import require_federable, require_same_recipe
 from cropfed.simulations.engine import Engine
-from cropfed.simulations.federate import federate, require_same_recipe
-from cropfed.simulations.run_folder import claim
+from cropfed.simulations.federate import federate
 from cropfed.simulations.study import Study
 from cropfed.simulations.verdict import judge
 
@@ -36,8 +36,7 @@ def simulate_federation(
     require_outside(listing.root, out)
     if recipe.partition == "folders":
         recipe = load_recipe(recipe, farms=len(listing.farms))
-    if recipe.quorum and recipe.quorum > recipe.farms:
-        raise CropfedError(f"The quorum is {recipe.quorum}, but there are only {recipe.farms} farms. Lower it.")
+    require_federable(recipe)
     require_memory(recipe, workers=1)
 
     with claim(out, overwrite=overwrite, resume=resume) as run:

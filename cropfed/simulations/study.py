@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +12,7 @@ from cropfed.common.files import StrPath, absolute
 from cropfed.common.progress import Progress
 from cropfed.common.recipe import Recipe
 from cropfed.common.recipe_file import load_recipe
-from cropfed.common.result import Privacy, Result, Scores
+from cropfed.common.result import Result, Scores
 from cropfed.learning.examples import Examples, StoredPhotos
 from cropfed.learning.intervals import accuracy_interval
 from cropfed.learning.method import Method
@@ -25,7 +24,7 @@ from cropfed.photos.collection import Collection, collect
 from cropfed.photos.layout import Listing, list_photos
 from cropfed.photos.store import Store
 from cropfed.photos.synthetic import is_synthetic
-from cropfed.report.warnings import warnings_for
+from cropfed.report.run_folder import new_result
 
 
 @dataclass(frozen=True)
@@ -70,20 +69,15 @@ class Study:
         return found.model_copy(update={"interval": interval})
 
     def result(self, splits: list[Split], epsilon: float | None, **findings: Any) -> Result:
-        # A shared result should not tell where its author keeps files.
-        weights = self.recipe.weights and Path(self.recipe.weights).name
-        result = Result(
-            cropfed=version("cropfed"),
+        return new_result(
+            self.recipe,
             classes=self.photos.classes,
-            recipe=self.recipe.model_dump(mode="json") | {"weights": weights},
             synthetic=any(is_synthetic(photo.path) for photo in self.photos.photos),
             photos=self.photos.summary(),
             split=describe(self.photos, self.recipe, splits),
-            privacy=Privacy(epsilon=epsilon, delta=self.recipe.delta) if epsilon else None,
-            warnings=[],
+            epsilon=epsilon,
             **findings,
         )
-        return result.model_copy(update={"warnings": warnings_for(result)})
 
 
 def listing_for(photos: StrPath, recipe: Recipe) -> Listing:

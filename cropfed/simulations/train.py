@@ -13,8 +13,8 @@ from cropfed.models.footprint import require_memory
 from cropfed.partitions import splits
 from cropfed.photos.layout import Listing
 from cropfed.report.page import warm_up_report
+from cropfed.report.run_folder import claim
 from cropfed.simulations.baselines import train_here
-from cropfed.simulations.run_folder import claim
 from cropfed.simulations.study import Study
 
 

@@ -4,9 +4,9 @@ import pytest
 from cropfed import CropfedError
 from cropfed.common.messages import Reply, decode, encode
 from cropfed.common.probes import Usage
+from cropfed.learning.checks import array_problem, tally_problem
 from cropfed.learning.metrics import tally
 from cropfed.server.checkpoint import Checkpoint, Checkpoints, Mark
-from cropfed.server.checks import array_problem, tally_problem
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def federate():
     def engine_for(recipe):
         if (farms := recipe.farms) not in engines:
             with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(engine, "CLIENT_APP", "tests.faulty_farms:app")
+                patch.setattr("cropfed.common.bundle.CLIENT_APP", "tests.faulty_farms:app")
                 patch.setenv("PYTHONPATH", str(CHECKOUT))
                 engines[farms] = running.enter_context(engine.OwnEngine(farms, plan_workers(recipe, 2)))
         return nullcontext(engines[farms])

@@ -1,14 +1,14 @@
 """One farm's privacy spending in one run. Each release is written down before it is made."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
-from cropfed.common.errors import CropfedError
+from cropfed.common.errors import CropfedError, DeclinedError
 from cropfed.common.files import write_atomically
 from cropfed.common.recipe import Recipe
 from cropfed.common.record import Record, parse_stored
@@ -28,6 +28,18 @@ class Entries(Record):
     steps: tuple[Release, ...] = ()
     covered: int = 0
     """How many more steps at the last noise the budget has room for."""
+    held_out: tuple[Release, ...] = ()
+    """Of held-out photos. No unit is on both sides, so each side has the whole budget."""
+
+    @property
+    def training(self) -> tuple[Release, ...]:
+        return self.statistics + self.steps
+
+
+def spent(runs: Collection[Entries], delta: float) -> float:
+    """The ε of a unit that was in all these runs."""
+    sides = [each for run in runs for each in run.training], [each for run in runs for each in run.held_out]
+    return max(epsilon_of(side, delta) for side in sides)
 
 
 @dataclass(frozen=True)
@@ -48,10 +60,11 @@ class Ledger:
 
     def releases(self) -> tuple[Release, ...]:
         with self._held():
-            return self._entries.statistics + self._entries.steps
+            return self._entries.training
 
     def epsilon(self) -> float:
-        return epsilon_of(self.releases(), self._recipe.delta)
+        with self._held():
+            return spent([self._entries], self._recipe.delta)
 
     def noisy_units(self, units: int) -> int:
         """Drawn once. The true count never sets a sampling rate, a number of steps or a weight."""
@@ -66,10 +79,25 @@ class Ledger:
         with self._held():
             return self._spend_on_statistic(_MEAN_SHARE, _MEAN_NOISE)
 
+    def spend_on_scores(self) -> float:
+        """The noise for one sum over the held-out units. It takes all of their budget."""
+        recipe = self._recipe
+        with self._held():
+            if self._entries.held_out:
+                raise DeclinedError("it has sent its scores for this run, and their budget is spent")
+            noise = noise_for(recipe.epsilon, recipe.delta) if recipe.epsilon else recipe.noise_multiplier
+            if noise is None:
+                raise self._no_room()
+            self._write(held_out=(Release(noise=noise),))
+        return noise
+
+    def sampling(self, units: int) -> tuple[float, int]:
+        """The chance that a unit is in a batch, and the steps in an epoch."""
+        batches = self.noisy_units(units) / self._recipe.batch_size
+        return min(1.0, 1 / batches), math.ceil(batches)
+
     def spend_on_epoch(self, units: int, epochs_left: int) -> Epoch:
-        noisy_units = self.noisy_units(units)
-        rate = min(1.0, self._recipe.batch_size / noisy_units)
-        steps = math.ceil(noisy_units / self._recipe.batch_size)
+        noisy_units, (rate, steps) = self.noisy_units(units), self.sampling(units)
         with self._held():
             earlier, needed = self._entries.steps, steps * epochs_left
             noise = self._recipe.noise_multiplier or self._calibrate(rate, needed)
@@ -84,7 +112,7 @@ class Ledger:
         recipe, entries = self._recipe, self._entries
         if entries.steps and entries.steps[-1].rate == rate and entries.covered >= needed:
             return entries.steps[-1].noise
-        noise = noise_for(recipe.epsilon, recipe.delta, entries.statistics + entries.steps, rate, needed)
+        noise = noise_for(recipe.epsilon, recipe.delta, entries.training, rate, needed)
         if noise is None or (entries.steps and noise > _USELESS_RISE * entries.steps[0].noise):
             raise self._no_room()
         return noise
@@ -101,8 +129,8 @@ class Ledger:
     def _no_room(self) -> CropfedError:
         recipe = self._recipe
         if not self._entries.steps:
-            return CropfedError(f"No usable noise gives ε = {recipe.epsilon:g} at δ = {recipe.delta:g}. Raise either.")
-        return CropfedError(
+            return DeclinedError(f"No usable noise gives ε = {recipe.epsilon:g} at δ = {recipe.delta:g}. Raise either.")
+        return DeclinedError(
             f"The budget of ε = {recipe.epsilon:g} is spent. To keep the model so far, resume with --rounds set to the "
             "finished rounds."
         )
@@ -114,15 +142,22 @@ class Ledger:
             yield
             return
         with FileLock(self._path.with_suffix(".lock")):
-            if not self._path.exists():
-                raise CropfedError(f"The privacy ledger {self._path} is missing. Start again with --overwrite.")
-            self._entries = parse_stored(Entries, self._path.read_bytes(), self._path)
+            self._entries = self._load(self._path)
             yield
 
     def _write(self, **changes: object) -> None:
-        self._entries = self._entries.model_copy(update=changes)
+        entries = self._entries.model_copy(update=changes)
         if self._path:
-            write_atomically(self._path, self._entries.model_dump_json())
+            self._store(self._path, entries)
+        self._entries = entries
+
+    def _load(self, path: Path) -> Entries:
+        if not path.exists():
+            raise CropfedError(f"The privacy ledger {path} is missing. Start again with --overwrite.")
+        return parse_stored(Entries, path.read_bytes(), path)
+
+    def _store(self, path: Path, entries: Entries) -> None:
+        write_atomically(path, entries.model_dump_json())
 
 
 def open_ledger(path: Path) -> None:

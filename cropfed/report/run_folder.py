@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -13,16 +14,31 @@ from cropfed.common.errors import CropfedError
 from cropfed.common.files import write_atomically
 from cropfed.common.recipe import Recipe
 from cropfed.common.recipe_file import recipe_as_yaml
-from cropfed.common.result import Result
+from cropfed.common.result import Privacy, Result
+from cropfed.common.version import VERSION
 from cropfed.models.head import head_of
 from cropfed.models.saved import save_model
 from cropfed.report.page import report_page
 from cropfed.report.rounds_csv import rounds_csv
+from cropfed.report.warnings import warnings_for
 
 _LOCK = ".lock"
 _OWN_FILES = ("result.json", "report.html", "rounds.csv", "recipe.yaml")
 _OWN_FOLDERS = ("model", "checkpoint")
 _SIGNATURE = "# The settings of this cropfed run. Pass this file to --recipe to repeat it.\n"
+
+
+def new_result(recipe: Recipe, epsilon: float | None, **findings: Any) -> Result:
+    # A shared result should not tell where its author keeps files.
+    weights = recipe.weights and Path(recipe.weights).name
+    result = Result(
+        cropfed=VERSION,
+        recipe=recipe.model_dump(mode="json") | {"weights": weights},
+        privacy=Privacy(epsilon=epsilon, delta=recipe.delta) if epsilon else None,
+        warnings=[],
+        **findings,
+    )
+    return result.model_copy(update={"warnings": warnings_for(result)})
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@ import pytest
 
 from cropfed import CropfedError
 from cropfed.common.progress import SILENT
-from cropfed.simulations.settings import resolve
+from cropfed.learning.settings import resolve
 from tests.helpers import shell
 
 

@@ -1,4 +1,4 @@
-"""The verbs of the command line, for Python. Each imports what it needs only when it is called."""
+"""The commands that run on one machine, for Python."""
 
 import itertools
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ def simulate(
     from cropfed.simulations.study import listing_for
     from cropfed.simulations.workers import plan_workers
 
-    resolved = _resolve(recipe, settings, progress)
+    resolved = resolve(recipe, settings, progress)
     return simulate_federation(
         listing_for(photos, resolved),
         absolute(out),
@@ -74,7 +74,7 @@ def train(
     from cropfed.simulations.study import listing_for
     from cropfed.simulations.train import train_in_one_place
 
-    resolved = _resolve(recipe, settings, progress)
+    resolved = resolve(recipe, settings, progress)
     return train_in_one_place(
         listing_for(photos, resolved),
         absolute(out),
@@ -145,7 +145,7 @@ def partition(
     """Copy the photos into one folder for each farm. Returns each farm's count of each class."""
     from cropfed.partitions.farm_folders import partition_photos
 
-    recipe = _resolve("default", settings, progress)
+    recipe = resolve("default", settings, progress)
     if recipe.partition == "folders":
         raise CropfedError("Photos in farm folders are partitioned already. Choose iid or dirichlet.")
     return partition_photos(absolute(photos), absolute(out), recipe, absolute(groups) if groups else None, progress)
@@ -166,7 +166,7 @@ def evaluate(run: StrPath, photos: StrPath, *, progress: Progress = SILENT) -> "
     return load(run).evaluate(photos, progress)
 
 
-def _resolve(source: "StrPath | Recipe", settings: dict[str, Any], progress: Progress) -> "Recipe":
-    from cropfed.simulations.settings import resolve
+def resolve(source: "StrPath | Recipe", settings: dict[str, Any], progress: Progress) -> "Recipe":
+    from cropfed.learning import settings as learning
 
-    return resolve(source, settings, progress)
+    return learning.resolve(source, settings, progress)

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import cropfed
-from cropfed.simulations.run_folder import claim
+from cropfed.report.run_folder import claim
 from tests.helpers import snapshot
 
 

@@ -1,0 +1,23 @@
+"""A cropfed server whose SuperLink also takes plain Flower apps: python open_link.py PORT DIR
+
+The control and runtime routes are served on the loopback PORT, with no credentials. Never use this for a real server.
+"""
+
+import sys
+import threading
+from pathlib import Path
+
+import uvicorn
+
+from cropfed.common.logs import log_to_stderr
+from cropfed.server.hosting.home import ServerHome
+from cropfed.server.hosting.serving import Server
+
+if __name__ == "__main__":
+    log_to_stderr()
+    server = Server(ServerHome(Path(sys.argv[2])))
+    for member in server.link.members().values():
+        member.allowances["other apps"] = 2**30
+    options = {"host": "127.0.0.1", "port": int(sys.argv[1]), "log_level": "critical"}
+    threading.Thread(target=uvicorn.run, args=(server.link.app,), kwargs=options, daemon=True).start()
+    server.run()

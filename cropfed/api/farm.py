@@ -1,0 +1,58 @@
+"""`cropfed farm ...`, for Python."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cropfed.common.files import StrPath, absolute
+
+if TYPE_CHECKING:
+    from cropfed.client.edge.checkup import Finding
+    from cropfed.client.edge.standing import Standing
+
+
+class Farm:
+    """A real farm's folder."""
+
+    def __init__(self, folder: StrPath) -> None:
+        from cropfed.client.edge.home import FarmHome
+
+        self._home = FarmHome(absolute(folder))
+
+    def join(self, kit: StrPath, photos: StrPath, *, groups: StrPath | None = None) -> str:
+        """Returns the name that the kit gives the farm."""
+        from cropfed.client.edge.joining import join
+
+        return join(self._home, absolute(kit), absolute(photos), _path(groups)).name
+
+    def update(
+        self, *, address: str | None = None, photos: StrPath | None = None, groups: StrPath | None = None
+    ) -> None:
+        from cropfed.client.edge.joining import update
+
+        update(self._home, address, _path(photos), _path(groups))
+
+    def check(self) -> "list[Finding]":
+        from cropfed.client.edge.checkup import check
+
+        return check(self._home)
+
+    def approve(self, sha256: str | None = None) -> str:
+        """Take the trunk that the server offers, if its SHA-256 starts as given. Returns its name."""
+        from cropfed.client.edge.trunks import approve
+
+        return approve(self._home, sha256)
+
+    def status(self) -> "Standing":
+        from cropfed.client.edge.standing import standing
+
+        return standing(self._home)
+
+    def start(self) -> None:
+        """Take part in runs until interrupted."""
+        from cropfed.client.edge.supervisor import run_farm
+
+        run_farm(self._home)
+
+
+def _path(path: StrPath | None) -> Path | None:
+    return absolute(path) if path else None

@@ -1,0 +1,1 @@
+"""A real farm: its folder, its policy and ledger, and its SuperNode."""

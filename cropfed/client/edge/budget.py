@@ -1,0 +1,93 @@
+"""A real farm's ledger: every run of its life, held against its policy."""
+
+import math
+from pathlib import Path
+
+from pydantic import Field
+
+from cropfed.client.edge.policy import Policy
+from cropfed.common.errors import CropfedError, DeclinedError
+from cropfed.common.files import write_atomically
+from cropfed.common.recipe import Recipe
+from cropfed.common.record import Record, parse_stored
+from cropfed.learning.privacy.accounting import Release, noise_for
+from cropfed.learning.privacy.ledger import Entries, Ledger, spent
+
+_RESTORE = "Restore it from a copy. cropfed never starts a ledger again, as the spending would be forgotten."
+_ROUNDING = 1 + 1e-6
+
+
+class Lifetime(Record):
+    format: int = 1
+    runs: dict[str, Entries]
+    unbounded: list[str] = Field(default_factory=list)
+    """The runs in which something left without noise."""
+
+    def epsilon(self, delta: float) -> float:
+        return math.inf if self.unbounded else spent(self.runs.values(), delta)
+
+
+def read_lifetime(path: Path) -> Lifetime:
+    if not path.is_file():
+        raise CropfedError(f"{path} is missing. {_RESTORE}")
+    return parse_stored(Lifetime, path.read_bytes(), path, _RESTORE)
+
+
+def write_lifetime(path: Path, lifetime: Lifetime) -> None:
+    write_atomically(path, lifetime.model_dump_json(indent=1), secret=True)
+
+
+class LifetimeLedger(Ledger):
+    """One run's page of it."""
+
+    def __init__(self, recipe: Recipe, path: Path, run: str, policy: Policy) -> None:
+        super().__init__(recipe, path)
+        self._file, self._run, self._policy = path, run, policy
+
+    def noisy_units(self, units: int) -> int:
+        return units if "count" in self._policy.public else super().noisy_units(units)
+
+    def require_room(self, units: int) -> None:
+        """For the whole run, so that a farm declines before it has spent much. Each release is checked again."""
+        recipe = self._recipe
+        if recipe.epsilon:
+            planned = Release(noise=noise_for(recipe.epsilon, recipe.delta) or math.inf)
+        else:
+            rate, steps = self.sampling(units)
+            planned = Release(noise=recipe.noise_multiplier, rate=rate, times=steps * recipe.total_epochs)
+        with self._held():
+            self._require_within(Entries(steps=(planned,)))
+
+    def record_unbounded(self) -> None:
+        with self._held():
+            if self._run not in self._lifetime.unbounded:
+                unbounded = [*self._lifetime.unbounded, self._run]
+                write_lifetime(self._file, self._lifetime.model_copy(update={"unbounded": unbounded}))
+
+    def _load(self, path: Path) -> Entries:
+        try:
+            self._lifetime = read_lifetime(path)
+        except CropfedError as error:
+            raise DeclinedError("its privacy ledger is missing or damaged, and is never reset") from error
+        return self._lifetime.runs.get(self._run, Entries())
+
+    def _store(self, path: Path, entries: Entries) -> None:
+        write_lifetime(path, self._require_within(entries))
+
+    def _require_within(self, entries: Entries) -> Lifetime:
+        policy, after = (
+            self._policy,
+            self._lifetime.model_copy(update={"runs": self._lifetime.runs | {self._run: entries}}),
+        )
+        if policy.run_budget is not None and (cost := spent([entries], policy.delta)) > policy.run_budget * _ROUNDING:
+            raise DeclinedError(
+                f"this run has too little noise: it would cost ε = {cost:.3g} at δ = {policy.delta:g}, and the farm's "
+                f"policy.yaml has `run_budget: {policy.run_budget:g}`. Ask for a smaller --epsilon"
+            )
+        if policy.budget is not None and after.epsilon(policy.delta) > policy.budget * _ROUNDING:
+            before = self._lifetime.epsilon(policy.delta)
+            raise DeclinedError(
+                f"its lifetime budget of ε = {policy.budget:g} has no room for this run: "
+                + ("it has been in a run without noise" if before == math.inf else f"{before:.3g} is spent")
+            )
+        return after

@@ -1,0 +1,122 @@
+"""`cropfed farm check`: whether a farm is fit to take part, and the fix for whatever is not."""
+
+import importlib.util
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Callable
+
+from cropfed.client.edge import trunks
+from cropfed.client.edge.budget import read_lifetime
+from cropfed.client.edge.contact import STAGES, ContactError, contact
+from cropfed.client.edge.home import FarmHome
+from cropfed.client.edge.policy import read_policy
+from cropfed.client.edge.register import Register
+from cropfed.common.errors import CropfedError
+from cropfed.common.record import Record
+from cropfed.common.version import VERSION, works_with
+from cropfed.models.footprint import available_bytes
+from cropfed.photos.layout import list_photos
+from cropfed.photos.names import class_places
+from cropfed.report.text import counted
+
+_LEAST_MEMORY = 400e6
+_LEAST_DISK, _DISK_PER_PHOTO = 100e6, 12e3
+
+
+class Finding(Record):
+    name: str
+    ok: bool | None
+    """None if an earlier failure kept it from being tested."""
+    text: str
+
+
+def check(home: FarmHome) -> list[Finding]:
+    findings = _connection(home)  # First, as it brings the class list up to date.
+    tests: dict[str, Callable[[FarmHome], str]] = {
+        "photos": _photos,
+        "system": _system,
+        "memory": _memory,
+        "disk": _disk,
+        "trunks": _trunks,
+        "policy": _policy,
+    }
+    for name, test in tests.items():
+        try:
+            findings.append(Finding(name=name, ok=True, text=test(home)))
+        except (CropfedError, OSError) as error:
+            findings.append(Finding(name=name, ok=False, text=str(error)))
+    return findings
+
+
+def _connection(home: FarmHome) -> list[Finding]:
+    failed, text = None, ""
+    try:
+        if not works_with(version := contact(home).cropfed):
+            failed, text = (
+                "versions",
+                f"The server has cropfed {version}, and this farm {VERSION}. Install the server's.",
+            )
+    except ContactError as error:
+        failed, text = error.stage, str(error)
+    settings, findings = home.settings(), list[Finding]()
+    passed = [f"{settings.address} answers.", "Signed by the kit's authority.", "Close to the server's."]
+    passed += [f"The server knows it as {settings.name}.", f"cropfed {VERSION} works with the server's."]
+    for name, words in zip((*STAGES, "versions"), passed, strict=True):
+        if findings and not findings[-1].ok:
+            findings.append(Finding(name=name, ok=None, text="Not tested."))
+        else:
+            findings.append(Finding(name=name, ok=name != failed, text=text if name == failed else words))
+    return findings
+
+
+def _photos(home: FarmHome) -> str:
+    settings = home.settings()
+    labels = [photo.label for photo in list_photos(settings.photos, classes=settings.classes).photos]
+    places = class_places(labels, settings.classes).tolist()
+    if unknown := sorted({label for label, place in zip(labels, places, strict=True) if place < 0}):
+        raise CropfedError(
+            f"Not on the server's list, and so left out: {', '.join(unknown)}. Rename each folder to one of "
+            f"{', '.join(settings.classes)}, or have the operator run `cropfed server update DIR --add-class NAME`."
+        )
+    counts = Counter(places)
+    return ", ".join(f"{name}: {counts[place]:,}" for place, name in enumerate(settings.classes)) + "."
+
+
+def _system(_: FarmHome) -> str:
+    if sys.maxsize < 2**32:
+        raise CropfedError("This Python is 32-bit, and LiteRT needs 64. Install a 64-bit system.")
+    if importlib.util.find_spec("tensorflow"):
+        return "64-bit, with the full install: every method can run."
+    return "64-bit, with the light install: method exact can run."
+
+
+def _memory(_: FarmHome) -> str:
+    if (free := available_bytes()) < _LEAST_MEMORY:
+        raise CropfedError(
+            f"{free / 1e6:.0f} MB is free, and a run needs {_LEAST_MEMORY / 1e6:.0f}. Close other programs."
+        )
+    return f"{free / 1e9:.1f} GB is free."
+
+
+def _disk(home: FarmHome) -> str:
+    photos = sum(1 for path in home.settings().photos.rglob("*") if path.suffix)
+    needed, free = _LEAST_DISK + photos * _DISK_PER_PHOTO, shutil.disk_usage(home.path).free
+    if free < needed:
+        raise CropfedError(f"{free / 1e6:.0f} MB is free in {home.path}, and {needed / 1e6:.0f} is needed. Free some.")
+    return f"{free / 1e9:.1f} GB is free."
+
+
+def _trunks(home: FarmHome) -> str:
+    names = [path.name for path in home.trunks.glob("[!.]*")]
+    if damaged := [name for name in names if not trunks.approved(home, name)]:
+        raise CropfedError(f"{home.trunks / damaged[0]} is damaged. Join again with the kit, or delete it.")
+    offer = trunks.on_offer(home)
+    return f"{counted(len(names), 'trunk')} approved." + (f" On offer: {offer.name}." if offer else "")
+
+
+def _policy(home: FarmHome) -> str:
+    policy, _, _ = read_policy(home.policy), read_lifetime(home.ledger), Register.read(home.register)
+    if policy.budget is not None:
+        return f"Only private runs, up to ε = {policy.budget:g} in all."
+    return "Unmasked runs are allowed." if policy.unmasked else "Only masked or private runs."

@@ -1,0 +1,92 @@
+"""Brings the latest finished model to every farm that lacks it, whenever that farm is online."""
+
+import logging
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import load_file, save_file
+
+from cropfed.common.arrays import Arrays
+from cropfed.common.errors import CropfedError
+from cropfed.common.files import replacing
+from cropfed.common.record import Record, parse_stored
+from cropfed.common.steps import FINISH, OFFER
+from cropfed.server.exchange import Answer, Patience, exchange
+from cropfed.server.hosting.grid import LinkGrid
+from cropfed.server.hosting.link import Link, Member
+from cropfed.server.job import START_SECONDS, Job
+from cropfed.server.roster import UNAPPROVED
+
+_AGAIN_SECONDS = 900
+_log = logging.getLogger("cropfed")
+
+
+class _Label(Record):
+    format: int = 1
+    job: Job
+
+
+def post(path: Path, job: Job, state: Arrays) -> None:
+    """The job's name tells this model from all others."""
+    with replacing(path, secret=True) as draft:
+        arrays = {name: np.ascontiguousarray(array) for name, array in state.items()}
+        save_file(arrays, draft, {"cropfed": _Label(job=job).model_dump_json()})
+
+
+class Courier:
+    def __init__(self, link: Link, grid: LinkGrid, delivered: dict[str, str | None]) -> None:
+        """`delivered` holds, for each farm's key, the job whose model it has."""
+        self._link, self._grid, self.delivered = link, grid, delivered
+        self.job: Job | None = None
+        self.problems: dict[str, str] = {}
+        self._state, self._posted_at = Arrays(), 0
+        self._tried: dict[str, float] = {}
+        self._errands: dict[str, threading.Thread] = {}
+
+    def look(self) -> None:
+        """A farm that did not take the model is asked again when it next starts, and now and then."""
+        self._collect()
+        for key, member in self._link.members().items():
+            tried, busy = self._tried.get(key, 0), key in self._errands and self._errands[key].is_alive()
+            due = tried < max(member.started_at, time.time() - _AGAIN_SECONDS)
+            if (
+                self.job
+                and self.delivered.get(key) != self.job.name
+                and due
+                and not busy
+                and self._link.is_online(member)
+            ):
+                self._tried[key], errand = time.time(), (key, member, self.job, self._state, self.problems)
+                self._errands[key] = threading.Thread(target=self._deliver, args=errand, daemon=True)
+                self._errands[key].start()
+
+    def _collect(self) -> None:
+        path = self._link.home.latest
+        if not path.exists() or (posted_at := path.stat().st_mtime_ns) == self._posted_at:
+            return
+        self._posted_at, self._tried, self.problems = posted_at, {}, {}
+        try:
+            with safe_open(path, "numpy") as file:
+                label = parse_stored(_Label, (file.metadata() or {}).get("cropfed", ""), path, "Run again.")
+            self.job, self._state = label.job, load_file(path)
+        except (SafetensorError, CropfedError) as error:
+            _log.warning("The latest model cannot be handed out: %s", error)
+
+    def _deliver(self, key: str, member: Member, job: Job, state: Arrays, problems: dict[str, str]) -> None:
+        def tell(step: str, arrays: Arrays) -> Answer | str:
+            patience = Patience(max(START_SECONDS, job.recipe.round_timeout))
+            return next(exchange(self._grid, {member.node: job.instruction(step, 0)}, arrays, patience))
+
+        answer = tell(FINISH, state)
+        if isinstance(answer, Answer) and not answer.reply.lacks_trunk:
+            self.delivered[key] = job.name
+            problems.pop(key, None)
+            _log.info("%s has the model.", member.name)
+            return
+        if isinstance(answer, Answer) and job.trunk:
+            tell(OFFER, {"trunk": np.fromfile(job.trunk, np.uint8)})
+        problems[key] = answer if isinstance(answer, str) else UNAPPROVED
+        _log.warning("%s did not take the model: %s.", member.name, problems[key])

@@ -1,0 +1,108 @@
+"""Flower's SuperLink inside this process, with one run that lasts as long as it does.
+
+It has no SuperExec, so it never starts an app from a bundle. Its state is in memory: what must outlive it is in the
+server's folder and the run's checkpoints.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from flwr.cli.build import build_fab_from_files
+from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, SUPERLINK_NODE_ID
+from flwr.server.superlink.linkstate.in_memory_linkstate import InMemoryLinkState
+from flwr.supercore.constant import NOOP_FEDERATION_ID, TaskType
+from flwr.supercore.fab import Fab
+from flwr.supercore.task_identity import TaskIdentity
+from flwr.superlink.main import create_app
+
+from cropfed.common.bundle import thin_app
+from cropfed.server.hosting.home import ServerHome, ServerSettings
+
+
+@dataclass(eq=False)
+class Member:
+    """An enrolled farm, as the gate sees it."""
+
+    name: str
+    node: int
+    wake: Callable[[], None] = lambda: None
+    """Ends its wait for a message."""
+    asked_at: float = 0.0
+    """When it last asked for a message, which it does only when it has none in hand."""
+    started_at: float = 0.0
+    heard: str | None = None
+    uploaded: int = 0
+    """Since it last asked for a message."""
+    allowances: dict[str, int] = field(default_factory=dict)
+    """The bytes that each reply which it owes may have."""
+
+
+class Link:
+    def __init__(self, home: ServerHome) -> None:
+        os.environ.pop("FLWR_DATABASE", None)
+        self.home, self.app = home, create_app()
+        self.app.state.enable_supernode_auth = True
+        self.states = self.app.state.linkstate_factory
+        self.state: InMemoryLinkState = self.states.state()
+        self._members: dict[str, Member] = {}
+        self._settings, self._read_at = home.settings(), (0, 0)
+        self._lock = threading.Lock()
+        self._begin_run()
+
+    def settings(self) -> ServerSettings:
+        """Read again whenever the file has changed, so a revoked key fails from its next request on."""
+        with self._lock:
+            status = self.home.settings_file.stat()
+            if (version := (status.st_mtime_ns, status.st_ino)) != self._read_at:
+                self._settings, self._read_at = self.home.settings(), version
+                self._enrol({key: name for name, key in self._settings.farms.items()})
+            return self._settings
+
+    def members(self) -> dict[str, Member]:
+        """By public key."""
+        self.settings()
+        return self._members
+
+    def is_online(self, member: Member) -> bool:
+        return self.online_until(member.node) > time.time()
+
+    def online_until(self, node: int) -> float:
+        return float(self.state.nodes[node].online_until)
+
+    def renew_lease(self, member: Member) -> None:
+        self.state.acknowledge_node_heartbeat(member.node, HEARTBEAT_DEFAULT_INTERVAL)
+
+    def end_lease(self, member: Member) -> None:
+        self.state.deactivate_node(member.node)
+
+    def has_mail(self, member: Member) -> bool:
+        with self.state.lock:
+            waiting = (message.metadata for message in self.state.message_ins_store.values())
+            return any(each.dst_node_id == member.node and not each.delivered_at for each in waiting)
+
+    def _enrol(self, names: dict[str, str]) -> None:
+        members = dict(self._members)
+        for key in members.keys() - names.keys():
+            self.state.delete_node(NOOP_FLWR_AID, members.pop(key).node)
+            del self.state.node_public_key_to_node_id[key.encode()]
+        for key in names.keys() - members.keys():
+            node = self.state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key.encode(), 0, name=names[key])
+            members[key] = Member(names[key], node)
+        self._members = members
+
+    def _begin_run(self) -> None:
+        state, content = self.state, build_fab_from_files({"pyproject.toml": thin_app().encode()})[0]
+        bundle = state.store_fab(Fab("", content, {}))
+        run_id = state.create_run(
+            "cropfed/cropfed", "1.0.0", bundle, {}, NOOP_FEDERATION_ID, None, NOOP_FLWR_AID, TaskType.SERVER_APP
+        )
+        task = state.get_run_info(run_ids=[run_id])[0].primary_task_id
+        assert task
+        state.claim_task(task)
+        state.activate_task(task)
+        state.task_token_store.clear()  # Or the run would fail after a minute without a heartbeat, as in a suspend.
+        TaskIdentity.run_id, TaskIdentity.task_id, TaskIdentity.node_id = run_id, task, SUPERLINK_NODE_ID
+        self.run = state.get_run_info(run_ids=[run_id])[0]

@@ -1,0 +1,162 @@
+"""`cropfed server run`: hands a job to the running server, follows it, and writes the run."""
+
+import hashlib
+import json
+import secrets
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from cropfed.common.errors import CropfedError
+from cropfed.common.files import write_atomically
+from cropfed.common.limits import MAX_PHOTOS
+from cropfed.common.locks import is_held, sole_holder
+from cropfed.common.progress import Progress
+from cropfed.common.recipe import FEWEST_IN_A_SUM, Recipe
+from cropfed.common.recipe_file import load_recipe
+from cropfed.common.result import FarmResult, PhotoSummary, Result, Round, SplitSummary
+from cropfed.learning.methods import method_for
+from cropfed.learning.metrics import pooled_scores
+from cropfed.photos.synthetic import are_synthetic
+from cropfed.report.page import page_template, warm_up_report
+from cropfed.report.run_folder import claim, new_result
+from cropfed.server.checkpoint import Checkpoint, Checkpoints
+from cropfed.server.hosting.courier import post
+from cropfed.server.hosting.enrolment import trunk_for
+from cropfed.server.hosting.home import FarmStatus, ServerHome
+from cropfed.server.job import Job
+from cropfed.server.launch import Follower, begin, require_federable, require_same_recipe
+
+_START_SECONDS, _RESTART_SECONDS, _DELIVERY_SECONDS = 5, 120, 120
+
+
+def run_on_farms(
+    home: ServerHome, out: Path, recipe: Recipe, *, wait: float, overwrite: bool, resume: bool, progress: Progress
+) -> Result:
+    settings = home.settings()
+    recipe = _for_real_farms(recipe, len(settings.farms))
+    page_template("report.html")  # A light install learns now that it cannot write a report.
+    if not _until(lambda: is_held(home.lock), _START_SECONDS):
+        raise CropfedError(f"The server is not running. Start it, and leave it on: cropfed server start {home.path}")
+    with (
+        sole_holder(home.path / "run.lock", "Another run is under way on this server. Wait for it, or stop it."),
+        claim(out, overwrite=overwrite, resume=resume) as run,
+    ):
+        if resume and run.holds_a_run():
+            require_same_recipe(run, recipe, free={"farms"})
+        trunk = trunk_for(home, recipe, progress)
+        method = method_for(recipe.model_copy(update={"weights": trunk and str(trunk)}), len(settings.classes))
+        fingerprint = hashlib.sha256(json.dumps([settings.classes, trunk and trunk.name]).encode()).hexdigest()
+        mark, name = begin(run, recipe, fingerprint, method.start, resume=resume), secrets.token_hex(8)
+        job = Job(
+            name=name,
+            recipe=recipe,
+            classes=settings.classes,
+            farms=list(settings.farms),
+            most_photos=MAX_PHOTOS,
+            checkpoints=run.checkpoints,
+            wait=wait,
+            run=mark.run,
+            trunk=trunk,
+            lease=home.handover.folder / f"lease-{name}",
+        )
+        final, rounds = _carry_out(home, job, progress)
+        post(home.latest, job, final.state)
+        trunk_file = method.trunk_file(final.state)
+        result = _result(job, final, rounds, _deliveries(home, job))
+        run.finish(result, recipe, trunk_file, final.state)
+    return result
+
+
+def _for_real_farms(recipe: Recipe, farms: int) -> Recipe:
+    """Masks are on wherever they can be. Where they are not, each farm's policy decides."""
+    if not farms:
+        raise CropfedError("No farm is enrolled. Make each a kit with `cropfed server invite`.")
+    if recipe.split != "grouped":
+        raise CropfedError("Real farms choose their own held-out photos and keep copies together. Leave out --split.")
+    possible = farms >= FEWEST_IN_A_SUM and recipe.strategy != "median"
+    recipe = load_recipe(recipe, farms=farms, baselines=False, secure=possible if recipe.secure is None else None)
+    require_federable(recipe)
+    return recipe
+
+
+def _carry_out(home: ServerHome, job: Job, progress: Progress) -> tuple[Checkpoint, list[Round]]:
+    """The server drops the job if this process ends, and takes it up again if it is itself restarted."""
+    handover, follower = home.handover, Follower(Checkpoints(job.checkpoints), job.recipe, progress)
+    handover.folder.mkdir(exist_ok=True)
+    for leftover in handover.folder.iterdir():
+        leftover.unlink(missing_ok=True)
+    if offline := [name for name, farm in _statuses(home).items() if not farm.online]:
+        progress.note(f"Waiting up to {job.wait:g} s for: {', '.join(offline)}.")
+    assert job.lease
+    with sole_holder(job.lease, "Another run has this job's name."):
+        write_atomically(handover.job(job.name), job.model_dump_json())
+        warm_up_report()
+        while not handover.outcome(job.name).exists():
+            if not is_held(home.lock):
+                progress.note(f"The server has stopped. The run carries on if it is back within {_RESTART_SECONDS} s.")
+                if not _until(lambda: is_held(home.lock), _RESTART_SECONDS):
+                    raise CropfedError("The server has stopped. Start it, then add --resume to carry on.")
+            follower.look()
+            time.sleep(0.02)
+    if failure := handover.outcome(job.name).read_text("utf-8"):
+        raise CropfedError(failure)
+    return follower.end()
+
+
+def _deliveries(home: ServerHome, job: Job) -> dict[str, bool]:
+    """Waits a while for the farms that are online. The server goes on trying after that."""
+
+    def settled() -> bool:
+        waiting = (each.online and each.model != job.name and not each.problem for each in _statuses(home).values())
+        return home.status().delivering == job.name and not any(waiting)
+
+    _until(settled, min(_DELIVERY_SECONDS, job.recipe.round_timeout))
+    return {name: farm.model == job.name for name, farm in _statuses(home).items()}
+
+
+def _statuses(home: ServerHome) -> dict[str, FarmStatus]:
+    known = home.status().farms
+    return {name: known.get(key, FarmStatus()) for name, key in home.settings().farms.items()}
+
+
+def _until(done: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (finished := done()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return finished
+
+
+def _result(job: Job, final: Checkpoint, rounds: list[Round], has_model: dict[str, bool]) -> Result:
+    """From sums alone."""
+    recipe, counts, kept = job.recipe, final.scores, final.mark.best.round
+    train = None if recipe.private else next((log.photos for log in rounds[kept - 1 :: -1] if log.photos), None)
+    test, val, groups = (
+        (int(counts["confusion"].sum()), int(counts["validation"][1]), int(counts["groups"][0]))
+        if "confusion" in counts
+        else (None, None, None)
+    )
+    epsilons = rounds[-1].epsilons
+    names = dict.fromkeys([*job.farms, *(name for log in rounds for name in log.trained)])
+    return new_result(
+        recipe,
+        recipe.epsilon or max(epsilons.values(), default=None),
+        simulated=False,
+        synthetic=are_synthetic(job.classes),
+        classes=job.classes,
+        photos=PhotoSummary(used=train and train + (test or 0) + (val or 0)),
+        split=SplitSummary(
+            kind="grouped",
+            train_photos=train,
+            val_photos=val,
+            test_photos=test,
+            test_groups=groups,
+            test_photos_with_copy_in_training=None,
+        ),
+        federated=pooled_scores(counts, job.classes, curves=True),
+        farms=[
+            FarmResult(name=name, epsilon=epsilons.get(name), has_model=has_model.get(name, False)) for name in names
+        ],
+        rounds=rounds,
+        kept_round=kept,
+    )

@@ -1,0 +1,83 @@
+"""What whoever hands over a job does first and last: the run's folder made ready, and its rounds followed."""
+
+import secrets
+from collections.abc import Callable, Collection
+
+from cropfed.common.arrays import Arrays
+from cropfed.common.errors import CropfedError
+from cropfed.common.progress import Progress
+from cropfed.common.recipe import FEWEST_IN_A_SUM, Recipe
+from cropfed.common.recipe_file import load_recipe
+from cropfed.common.result import Round
+from cropfed.learning.privacy.ledger import Ledger, open_ledger
+from cropfed.report.run_folder import RunFolder
+from cropfed.server.checkpoint import Checkpoint, Checkpoints, Mark
+
+# Changing these leaves the finished rounds as they would have been.
+_FREE_ON_RESUME = {"rounds", "patience", "quorum", "round_timeout", "baselines", "weights"}
+_ROUNDS = "Federated rounds"
+
+
+def require_federable(recipe: Recipe) -> None:
+    if recipe.quorum and recipe.quorum > recipe.farms:
+        raise CropfedError(f"The quorum is {recipe.quorum}, but there are only {recipe.farms} farms. Lower it.")
+    if recipe.secure and recipe.farms < FEWEST_IN_A_SUM:
+        raise CropfedError(f"Masked sums need {FEWEST_IN_A_SUM} farms or more, and there are {recipe.farms}.")
+
+
+def require_same_recipe(run: RunFolder, recipe: Recipe, free: Collection[str] = ()) -> None:
+    earlier = load_recipe(run.recipe_file)
+    for key in sorted(Recipe.model_fields.keys() - _FREE_ON_RESUME - set(free)):
+        if getattr(earlier, key) != getattr(recipe, key):
+            raise CropfedError(
+                f"The run in {run.path} has {key} = {getattr(earlier, key)}, not {getattr(recipe, key)}. "
+                f"Resume it with --recipe {run.recipe_file}, or start again with --overwrite."
+            )
+
+
+def begin(
+    run: RunFolder, recipe: Recipe, fingerprint: str, start: Callable[[], Arrays], *, resume: bool, ledgers: int = 0
+) -> Mark:
+    """Leaves a checkpoint to carry on from, and the `ledgers` of simulated farms."""
+    checkpoints = Checkpoints(run.checkpoints)
+    if resume and checkpoints.exist():
+        mark = checkpoints.mark()
+        if mark.fingerprint != fingerprint:
+            raise CropfedError(
+                f"The photos, groups, classes or weights are not those that the run in {run.path} started with. "
+                "Give the same ones, or start again with --overwrite."
+            )
+        if mark.round > recipe.total_rounds:
+            raise CropfedError(f"The run in {run.path} has done {mark.round} rounds. Ask for that many or more.")
+        for place in range(ledgers):
+            Ledger(recipe, checkpoints.ledger(place)).releases()  # Refuses one that is missing or damaged.
+        run.begin(recipe, resuming=True)
+        return mark
+    if resume and (run.path / "result.json").exists():
+        raise CropfedError(f"The run in {run.path} has no checkpoint. Choose another --out, or use --overwrite.")
+    state, mark = start(), Mark(round=0, fingerprint=fingerprint, run=secrets.token_hex(8))
+    run.begin(recipe)
+    run.checkpoints.mkdir()
+    for place in range(ledgers):
+        open_ledger(checkpoints.ledger(place))
+    checkpoints.save(Checkpoint(mark, state))
+    return mark
+
+
+class Follower:
+    """Shows a job's progress, as read from its checkpoints."""
+
+    def __init__(self, checkpoints: Checkpoints, recipe: Recipe, progress: Progress) -> None:
+        self._checkpoints, self._total, self._progress, self._done = checkpoints, recipe.total_rounds, progress, 0
+        progress.update(_ROUNDS, 0, self._total)
+
+    def look(self) -> None:
+        while self._checkpoints.log(self._done + 1):
+            self._done += 1
+            self._progress.update(_ROUNDS, self._done, self._total)
+
+    def end(self) -> tuple[Checkpoint, list[Round]]:
+        """The finished model, and each round's log."""
+        final = self._checkpoints.final()
+        self._progress.update(_ROUNDS, final.mark.round, final.mark.round)
+        return final, [log for number in range(final.mark.round) if (log := self._checkpoints.log(number + 1))]

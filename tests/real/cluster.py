@@ -1,0 +1,134 @@
+"""A real server and real farms, each a process of its own, on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+import cropfed
+from tests.helpers import COMMAND
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"127.0.0.1:{free.getsockname()[1]}"
+
+
+def until(done, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (outcome := done()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return outcome
+
+
+class Cluster:
+    """Each farm has an empty cache and an empty home, and the hub is out of its reach."""
+
+    def __init__(self, root, photos, classes, farm_command=COMMAND, **init):
+        self.root, self.address, self.processes, self._farm_command = root, free_address(), {}, farm_command
+        self.server, self.names = cropfed.Server(root / "server"), [folder.name for folder in photos]
+        kits = self.server.init(self.address, classes, invite=self.names, **init)
+        for kit, folder in zip(kits, photos, strict=True):
+            self.farm(folder.name).join(kit, folder)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for name in list(self.processes):
+            self.kill(name)
+
+    def farm(self, name):
+        return cropfed.Farm(self.root / name)
+
+    def start(self, *names, command=None):
+        """And waits until the farms among them are online."""
+        for name in names:
+            environment = dict(os.environ)
+            if name != "server":
+                del environment["CROPFED_CACHE"]
+                environment |= {"HOME": str(self.root / "empty"), "HF_HUB_OFFLINE": "1"}
+                environment["PYTHONPATH"] = str(Path(__file__).with_name("faults"))
+            usual = [*COMMAND, "server", "start"] if name == "server" else [*self._farm_command, "farm", "start"]
+            with (self.root / f"{name}.log").open("ab") as log:
+                self.processes[name] = subprocess.Popen(
+                    [*(command or usual), self.root / name], env=environment, cwd=self.root, stdout=log, stderr=log
+                )
+        until(lambda: self.server.status().running and set(names) - {"server"} <= self.online())
+
+    def online(self):
+        return {farm.name for farm in self.server.status().farms if farm.online}
+
+    def kill(self, name):
+        process = self.processes.pop(name)
+        with suppress(psutil.Error):
+            for member in (psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)):
+                member.kill()
+        process.wait()
+
+    def log(self, name):
+        return (self.root / f"{name}.log").read_text("utf-8")
+
+    def sent(self, name):
+        return (self.root / name / "sent.log").read_text("utf-8")
+
+    def policy(self, *names, **settings):
+        for name in names or self.names:
+            text = "".join(f"{key}: {value}\n" for key, value in ({"format": 1} | settings).items())
+            (self.root / name / "policy.yaml").write_text(text)
+
+    def fault(self, name, kind, **when):
+        """Once, at the first message whose step, round and phase are as given."""
+        (self.root / name / "fault.json").write_text(json.dumps({"kind": kind, "when": when}))
+
+    def struck(self, name):
+        return not (self.root / name / "fault.json").exists()
+
+
+class Relay:
+    """Passes TCP on to the server. While `cut`, it drops each connection in the middle of its TLS handshake."""
+
+    def __init__(self, target):
+        host, port = target.split(":")
+        self._target, self._open, self.cut, self.dropped = (host, int(port)), [], False, 0
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def sever(self):
+        self.cut = True
+        for each in self._open:
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        self.sever()
+        self._listener.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                near, _ = self._listener.accept()
+                if self.cut:
+                    near.recv(4096)
+                    near.close()
+                    self.dropped += 1
+                    continue
+                far = socket.create_connection(self._target)
+                self._open += [near, far]
+                for ends in ((near, far), (far, near)):
+                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
+
+    @staticmethod
+    def _pump(source, sink):
+        with suppress(OSError):
+            while content := source.recv(65536):
+                sink.sendall(content)
+            sink.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,40 @@
+"""Gives a test farm's SuperNode the fault that `fault.json` in its folder describes."""
+
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+if "cropfed.client.edge.node" in sys.orig_argv:
+    import numpy as np
+
+    from cropfed.client.edge import doorman
+
+    honest, order = doorman.answer, Path(sys.orig_argv[-1], "fault.json")
+
+    def answer(holding, ledger, instruction, state):
+        fault = json.loads(order.read_text()) if order.exists() else None
+        now = {"step": instruction.step, "round": instruction.round}
+        now["phase"] = instruction.masking and instruction.masking.phase
+        reply, arrays = honest(holding, ledger, instruction, state)
+        if fault is None or not fault["when"].items() <= now.items():
+            return reply, arrays
+        order.unlink()
+        match fault["kind"]:
+            case "killed":
+                os.kill(os.getpid(), signal.SIGKILL)
+            case "slow":
+                time.sleep(min(instruction.recipe.round_timeout + 1, 8))
+            case "memory":
+                np.empty(2**50)
+            case "crash":
+                raise OSError(f"cannot open {next(Path(order.parent).parent.rglob('*.jpg'))}")
+            case "nonsense":
+                arrays = {name: np.full(3, np.nan) for name in arrays}
+            case "huge":
+                arrays = {name: np.zeros(10**7) for name in arrays}
+        return reply, arrays
+
+    doorman.answer = answer
