@@ -79,7 +79,7 @@ def keras_weights() -> Path:
 def watch(
     process: subprocess.Popen[bytes], result: Path | None = None, of: Sequence[subprocess.Popen[bytes]] = ()
 ) -> tuple[float, float]:
-    """Seconds until the process ends or `result` is written, and the peak PSS in GB of its tree, or of one `of` these."""
+    """Seconds until the process ends or `result` is written, and the peak PSS in GB of its tree or one `of` these."""
     started, sampled, peak = time.perf_counter(), 0.0, 0
     roots = [psutil.Process(each.pid) for each in of or [process]]
     while process.poll() is None and not (result and result.exists() and result.stat().st_size):

@@ -39,14 +39,15 @@ def starter(stack: ExitStack, folder: Path, environment: dict[str, str] | None =
     def start(*command: object) -> subprocess.Popen[bytes]:
         log = stack.enter_context((folder / "processes.log").open("ab"))
         process = subprocess.Popen(list(map(str, command)), cwd=folder, env=environment, stdout=log, stderr=log)
-        stack.callback(lambda root=psutil.Process(process.pid): process.poll() is None and end_tree(root))
+        stack.callback(end_tree, process)
         return process
 
     return start
 
 
-def end_tree(root: psutil.Process) -> None:
-    end_descendants(root, {root})
+def end_tree(process: subprocess.Popen[bytes]) -> None:
+    if process.poll() is None:
+        end_descendants(root := psutil.Process(process.pid), {root})
 
 
 def await_online(server: cropfed.Server, count: int) -> None:

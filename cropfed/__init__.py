@@ -2,7 +2,7 @@
 
 from cropfed.api.farm import Farm
 from cropfed.api.server import Server
-from cropfed.api.verbs import compare, demo, evaluate, inspect, load, partition, predict, simulate, train
+from cropfed.api.verbs import compare, demo, evaluate, export, inspect, load, partition, predict, simulate, train
 from cropfed.common import environment
 from cropfed.common.errors import CropfedError
 
@@ -13,6 +13,7 @@ __all__ = [
     "compare",
     "demo",
     "evaluate",
+    "export",
     "inspect",
     "load",
     "partition",

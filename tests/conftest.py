@@ -1,4 +1,7 @@
 import os
+import shutil
+import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -7,6 +10,7 @@ from hypothesis import settings
 import cropfed
 from cropfed.common.files import cache_folder
 from cropfed.photos.synthetic import draw_leaves
+from tests.helpers import CHECKOUT, run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -39,3 +43,25 @@ def trained(leaves, tmp_path_factory):
     """A finished run of the default recipe, and its result."""
     out = tmp_path_factory.mktemp("runs") / "trained"
     return out, cropfed.train(leaves, out)
+
+
+@pytest.fixture(scope="session")
+def repository(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("source")
+    shutil.copytree(CHECKOUT / "cropfed", folder / "cropfed")
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(CHECKOUT / name, folder)
+    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Test"]):
+        run(*git, *command)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def light_install(repository, tmp_path_factory):
+    """A fresh environment with the wheel and no extras."""
+    folder = tmp_path_factory.mktemp("light")
+    run(sys.executable, "-m", "build", "--wheel", "--outdir", folder, repository)
+    venv.create(home := folder / "venv", with_pip=True)
+    run(home / "bin/pip", "install", "-c", CHECKOUT / "constraints.txt", *folder.glob("*.whl"))
+    return home

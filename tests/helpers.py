@@ -68,3 +68,9 @@ def two_colours(size, count=32, seed=0):
     noise = np.random.default_rng(seed).normal(0, 20, (count, size, size, 3))
     pixels = np.array([(50, 170, 60), (170, 90, 40)])[labels, None, None] + noise
     return Examples(pixels.clip(0, 255).astype(np.uint8), labels, np.arange(count))
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout

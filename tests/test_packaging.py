@@ -1,34 +1,12 @@
 """cropfed installed as users install it, and run far from the checkout."""
 
 import json
-import shutil
 import subprocess
-import sys
 import sysconfig
 import venv
 from pathlib import Path
 
-import pytest
-
-from tests.helpers import CHECKOUT
-
-
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-@pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("source")
-    shutil.copytree(CHECKOUT / "cropfed", folder / "cropfed")
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
-        shutil.copy(CHECKOUT / name, folder)
-    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.org"]
-    for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Test"]):
-        run(*git, *command)
-    return folder
+from tests.helpers import run
 
 
 def test_the_full_product_from_a_git_url(repository, leaves, tmp_path):
@@ -58,11 +36,8 @@ def test_the_full_product_from_a_git_url(repository, leaves, tmp_path):
     assert "Federating 4 farms" in (tmp_path / "run/report.html").read_text("utf-8")
 
 
-def test_the_light_install_from_a_wheel(repository, trained, leaves, tmp_path):
-    run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, repository)
-    home = tmp_path / "venv"
-    venv.create(home, with_pip=True)
-    run(home / "bin/pip", "install", "--no-compile", "-c", CHECKOUT / "constraints.txt", *tmp_path.glob("*.whl"))
+def test_the_light_install_from_a_wheel(light_install, trained, leaves, tmp_path):
+    home = light_install
     assert not [name for name in ("tensorflow", "ray", "keras") if list(home.glob(f"lib/*/site-packages/{name}"))]
     assert (
         json.loads(run(home / "bin/cropfed", "evaluate", trained[0], leaves, "--json", cwd=tmp_path))["accuracy"] > 0.9

@@ -1,9 +1,8 @@
 """`cropfed farm ...`, for Python."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cropfed.common.files import StrPath, absolute
+from cropfed.common.files import StrPath, absolute, optional
 
 if TYPE_CHECKING:
     from cropfed.client.edge.checkup import Finding
@@ -22,14 +21,14 @@ class Farm:
         """Returns the name that the kit gives the farm."""
         from cropfed.client.edge.joining import join
 
-        return join(self._home, absolute(kit), absolute(photos), _path(groups)).name
+        return join(self._home, absolute(kit), absolute(photos), optional(groups)).name
 
     def update(
         self, *, address: str | None = None, photos: StrPath | None = None, groups: StrPath | None = None
     ) -> None:
         from cropfed.client.edge.joining import update
 
-        update(self._home, address, _path(photos), _path(groups))
+        update(self._home, address, optional(photos), optional(groups))
 
     def check(self) -> "list[Finding]":
         from cropfed.client.edge.checkup import check
@@ -52,7 +51,3 @@ class Farm:
         from cropfed.client.edge.supervisor import run_farm
 
         run_farm(self._home)
-
-
-def _path(path: StrPath | None) -> Path | None:
-    return absolute(path) if path else None

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cropfed.common.errors import CropfedError
-from cropfed.common.files import StrPath, absolute, require_outside
+from cropfed.common.files import StrPath, absolute, optional, require_outside
 from cropfed.common.progress import SILENT, Progress
 
 if TYPE_CHECKING:
     from cropfed.common.recipe import Recipe
     from cropfed.common.result import Evaluation, Inspection, Result
+    from cropfed.learning.export import Exported
     from cropfed.learning.predictor import Model, Prediction
     from cropfed.report.grid import Grid
 
@@ -40,7 +41,7 @@ def simulate(
         absolute(out),
         resolved,
         lambda final: OwnEngine(final.farms, plan_workers(final, workers)),
-        groups=absolute(groups) if groups else None,
+        groups=optional(groups),
         overwrite=overwrite,
         resume=resume,
         progress=progress,
@@ -80,7 +81,7 @@ def train(
         absolute(out),
         resolved,
         folds=folds,
-        groups=absolute(groups) if groups else None,
+        groups=optional(groups),
         overwrite=overwrite,
         progress=progress,
     )
@@ -113,7 +114,7 @@ def compare(
         recipe,
         Axes(*map(listed, (models, partitions, splits, seeds))),
         settings,
-        groups=absolute(groups) if groups else None,
+        groups=optional(groups),
         workers=workers,
         overwrite=overwrite,
         progress=progress,
@@ -130,7 +131,7 @@ def inspect(
 
     require_outside(absolute(photos))
     listing = list_photos(absolute(photos), by_farm=partition == "folders")
-    found = collect(listing, (), absolute(groups) if groups else None, progress)
+    found = collect(listing, (), optional(groups), progress)
     return Inspection(classes=found.classes, photos=found.summary())
 
 
@@ -148,7 +149,7 @@ def partition(
     recipe = resolve("default", settings, progress)
     if recipe.partition == "folders":
         raise CropfedError("Photos in farm folders are partitioned already. Choose iid or dirichlet.")
-    return partition_photos(absolute(photos), absolute(out), recipe, absolute(groups) if groups else None, progress)
+    return partition_photos(absolute(photos), absolute(out), recipe, optional(groups), progress)
 
 
 def load(run: StrPath) -> "Model":
@@ -158,8 +159,27 @@ def load(run: StrPath) -> "Model":
     return Model.open(absolute(run))
 
 
-def predict(run: StrPath, *photos: StrPath | list[StrPath]) -> "list[Prediction]":
-    return load(run).predict(*photos)
+def predict(run: StrPath, *photos: StrPath | list[StrPath], explain: StrPath | None = None) -> "list[Prediction]":
+    return load(run).predict(*photos, explain=explain)
+
+
+def export(
+    run: StrPath,
+    out: StrPath,
+    *,
+    format: str | None = None,
+    precision: str = "float32",
+    photos: StrPath | None = None,
+    weights: StrPath | None = None,
+    progress: Progress = SILENT,
+) -> "Exported":
+    """Write one .keras or .tflite file, after comparing it with the model on `photos` or on drawn pictures."""
+    from cropfed.learning.export import export_model
+
+    kind = (format or Path(out).suffix[1:]).lower()
+    return export_model(
+        load(run), absolute(out), kind, precision.lower(), optional(photos), optional(weights), progress
+    )
 
 
 def evaluate(run: StrPath, photos: StrPath, *, progress: Progress = SILENT) -> "Evaluation":

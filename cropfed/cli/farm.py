@@ -11,7 +11,7 @@ from cropfed.cli import options as o
 from cropfed.common.errors import CropfedError
 from cropfed.common.logs import log_to_stderr
 from cropfed.report import terminal
-from cropfed.report.text import counted, percent
+from cropfed.report.text import counted
 
 app = typer.Typer(no_args_is_help=True, help="Run one farm of a real federation.")
 
@@ -82,12 +82,7 @@ def status(
         budget = "It has no budget." if found.budget is None else f"Its budget is {found.budget:g}."
         terminal.say(console, f"{found.name} is {state}.\nIts ε so far, at δ = {found.delta:g}, is {spent}. {budget}")
         if own := found.scores:
-            accuracy = percent(own.shared.accuracy if own.shared else None)
-            terminal.say(
-                console,
-                f"The model of {own.received.astimezone():%Y-%m-%d %H:%M} gets "
-                f"{accuracy} of its {own.test_photos:,} held-out photos right.",
-            )
+            terminal.say(console, f"Its model is of {own.received.astimezone():%Y-%m-%d %H:%M}. {own.in_words()}")
         for note in found.notes:
             terminal.say(console, note, "yellow")
     if check and not found.online:

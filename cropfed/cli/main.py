@@ -10,7 +10,7 @@ import typer
 from rich.console import Console
 
 from cropfed.api import verbs as api
-from cropfed.cli import farm, server
+from cropfed.cli import farm, model, server
 from cropfed.cli import options as o
 from cropfed.cli.bars import Bars
 from cropfed.common import environment
@@ -19,8 +19,6 @@ from cropfed.report import terminal
 from cropfed.report.text import plain
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.add_typer(server.app, name="server")
-app.add_typer(farm.app, name="farm")
 
 
 def _print_version(asked: bool) -> None:
@@ -168,40 +166,10 @@ def compare(
         raise CropfedError(f"{len(failed)} of {len(grid.cells)} runs failed:{''.join(failed)}")
 
 
-@app.command()
-def predict(
-    run: o.Run,
-    photos: Annotated[list[Path], typer.Argument(metavar="PHOTO_OR_FOLDER...", show_default=False)],
-    as_json: o.Json = False,
-) -> None:
-    """Name the class of each photo. Fails only if no photo could be read."""
-    model, answers = api.load(run), []
-    errors = Console(stderr=True, soft_wrap=True)
-    if model.card.synthetic:
-        errors.print("This model was trained on synthetic leaves. It knows nothing of real ones.")
-    for prediction in model.predictions(*photos):
-        if prediction.error:
-            errors.print(plain(f"Skipped {prediction.path}: {prediction.error}"))
-            continue
-        answers.append(prediction)
-        if as_json:
-            print(prediction.model_dump_json(exclude={"error"}, ensure_ascii=True))
-    if not answers:
-        raise CropfedError("No photo could be read.")
-    if not as_json:
-        terminal.print_predictions(Console(), answers)
-
-
-@app.command()
-def evaluate(run: o.Run, photos: o.Photos, as_json: o.Json = False) -> None:
-    """Score a run's model on a folder of class folders."""
-    with Bars() as bars:
-        found = api.evaluate(run, photos, progress=bars)
-    terminal.print_left_out(Console(stderr=True), found)
-    if as_json:
-        print(found.model_dump_json(ensure_ascii=True))
-    else:
-        terminal.print_scores(Console(), found)
+for command in (model.predict, model.evaluate, model.export):
+    app.command()(command)
+app.add_typer(server.app, name="server")
+app.add_typer(farm.app, name="farm")
 
 
 @app.command()

@@ -14,11 +14,13 @@ from cropfed.common.messages import Instruction, Reply
 from cropfed.common.probes import Probe
 from cropfed.common.steps import HELLO, SCORE
 from cropfed.learning.checks import reply_problem
-from cropfed.learning.method import Method, Turn
+from cropfed.learning.examples import unit_shares
+from cropfed.learning.method import Method
 from cropfed.learning.methods import kept_method
 from cropfed.learning.metrics import group_sums, tally, validation_sums
 from cropfed.learning.privacy.ledger import Ledger
-from cropfed.learning.privacy.noise import gaussian
+from cropfed.learning.privacy.noise import noisy_sums
+from cropfed.learning.stage import Turn
 
 
 def answer(holding: Holding, ledger: Ledger, instruction: Instruction, state: Arrays) -> tuple[Reply, Arrays]:
@@ -29,7 +31,8 @@ def answer(holding: Holding, ledger: Ledger, instruction: Instruction, state: Ar
         work = partial(_checked, holding, ledger, instruction, state, method)
         if step == HELLO:
             method.warm_up()
-            fields["count"], arrays = None if recipe.secure else _count(holding, ledger, instruction), Arrays()
+            examples, arrays = holding.train.examples(instruction.classes), Arrays()
+            fields["count"] = None if recipe.secure else ledger.count_of(examples)
         elif recipe.secure:
             fields, arrays = Masker(holding.masks, holding.name, instruction).answer(work)
         else:
@@ -46,25 +49,22 @@ def _checked(
     step = instruction.step
     if step == SCORE:
         count, arrays = (_noisy_score if method.recipe.private else _score)(holding, ledger, instruction, state, method)
-    elif step in method.all_steps():
-        seed = (method.recipe.seed, instruction.round, zlib.crc32(holding.name.encode()))
-        count, examples = _count(holding, ledger, instruction), holding.train.examples(instruction.classes)
-        arrays = method.contribute(step, state, examples, Turn(ledger, seed, instruction.round))
     else:
-        raise DeclinedError(f"this recipe has no step '{step}'")
+        stage, examples = method.stage_of(step), holding.train.examples(instruction.classes)
+        turn = Turn(
+            ledger, (method.recipe.seed, instruction.round, zlib.crc32(holding.name.encode())), instruction.round
+        )
+        count = ledger.count_of(examples)
+        arrays = stage.contribute(step, state, examples if stage is method else method.features(state, examples), turn)
     if problem := reply_problem(method, step, state, arrays, count):
         raise DeclinedError(f"its update is unsound: {problem}")
     return count, arrays
 
 
-def _count(holding: Holding, ledger: Ledger, instruction: Instruction) -> int:
-    units = holding.train.units
-    return ledger.noisy_units(len(set(units))) if instruction.recipe.private else len(units)
-
-
 def _score(holding: Holding, _: Ledger, instruction: Instruction, state: Arrays, method: Method) -> tuple[int, Arrays]:
     test, val = (photos.examples(instruction.classes) for photos in (holding.test, holding.val))
-    return len(test), tally(method.probabilities(state, test), test.labels) | {
+    probabilities, sure = method.verdicts(state, test)
+    return len(test), tally(probabilities, test.labels, sure) | {
         "validation": validation_sums(method.probabilities(state, val), val.labels),
         "groups": group_sums(test.units),
     }
@@ -76,5 +76,5 @@ def _noisy_score(
     """Each held-out unit shares one vote between right and wrong."""
     test, noise = holding.test.examples(instruction.classes), ledger.spend_on_scores()
     right = method.probabilities(state, test).argmax(axis=1) == test.labels
-    verdicts = test.shares @ np.stack([right, ~right], axis=1)
-    return 0, {"verdicts": verdicts + noise * gaussian(2), "variance": np.array([noise**2])}
+    verdicts = unit_shares(test.units) @ np.stack([right, ~right], axis=1)
+    return 0, noisy_sums({"verdicts": verdicts}, noise, 1)

@@ -16,6 +16,10 @@ def absolute(path: StrPath) -> Path:
     return Path(path).expanduser().resolve()
 
 
+def optional(path: StrPath | None) -> Path | None:
+    return absolute(path) if path else None
+
+
 def cache_root() -> Path:
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     return absolute(os.environ.get("CROPFED_CACHE") or user_cache / "cropfed")

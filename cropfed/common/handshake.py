@@ -50,8 +50,8 @@ def load_key(pem: str) -> ec.EllipticCurvePrivateKey:
     return key
 
 
-def signed_headers(key: ec.EllipticCurvePrivateKey) -> dict[str, str]:
-    now = datetime.now(UTC).isoformat()
+def signed_headers(key: ec.EllipticCurvePrivateKey, at: float) -> dict[str, str]:
+    now = datetime.fromtimestamp(at, UTC).isoformat()
     signature = key.sign(now.encode(), _ECDSA)
     return {_KEY: b64encode(public_pem(key).encode()).decode(), _TIME: now, _SIGNATURE: b64encode(signature).decode()}
 

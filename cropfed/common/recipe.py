@@ -106,8 +106,8 @@ class Recipe(Preparation):
             raise ValueError("give epsilon or noise_multiplier, not both: each follows from the other")
         if self.test_share + (self.val_share or 0) >= 1:
             raise ValueError("test_share and val_share leave nothing to train on")
-        if self.method == "exact" and self.needs_rounds:
-            raise ValueError("method exact has no privacy noise, strategy or fraction; use method head or full")
+        if self.method == "exact" and self.needs_descent:
+            raise ValueError("method exact has no noise_multiplier, strategy or fraction; use method head or full")
         if self.secure and self.strategy == "median":
             raise ValueError("the median needs each farm's own reply, so it cannot be secure")
         if not self.pretrained and (self.method != "full" or self.weights):
@@ -123,17 +123,17 @@ class Recipe(Preparation):
         return bool(self.epsilon or self.noise_multiplier)
 
     @property
-    def needs_rounds(self) -> bool:
-        return self.private or self.strategy != "fedavg" or self.fraction < 1
+    def needs_descent(self) -> bool:
+        return bool(self.noise_multiplier) or self.strategy != "fedavg" or self.fraction < 1
 
     @property
     def total_rounds(self) -> int:
-        return 1 if self.method == "exact" else self.rounds
+        return 1 if self.method == "exact" and not self.private else self.rounds
 
     @property
     def total_epochs(self) -> int:
         """The passes over its photos that a farm makes in a whole run, and so a baseline too."""
-        return 1 if self.method == "exact" else self.rounds * self.epochs
+        return self.total_rounds * (1 if self.method == "exact" else self.epochs)
 
     @property
     def validation_share(self) -> float:

@@ -68,13 +68,18 @@ class Scores(Record):
     per_class: dict[str, ClassScores] = Field(default_factory=dict)
     confusion: list[list[int]] = Field(default_factory=list)
     """Rows are true classes, columns predicted ones."""
+    answered: float | None = None
+    """The share of photos that got a label. The scores above are for the forced choice."""
+    answered_accuracy: float | None = None
+    calibration_error: float | None = None
     interval: Interval | None = None
     roc: dict[str, list[tuple[float, float]]] | None = None
 
 
 class Evaluation(Scores):
     classes: list[str]
-    answered: float
+    reasons: dict[str, int]
+    """How many photos got no label, by the reason."""
     unknown_classes: dict[str, int]
     skipped: list[Skipped]
 
@@ -84,6 +89,16 @@ class FarmScores(Scores):
 
     own_mix_accuracy: float | None
     own_mix_interval: Interval | None
+
+
+class OwnAccuracy(Record):
+    """On a farm's own held-out photos. `adapted` is the model that the farm keeps, be it the shared one."""
+
+    test_photos: int
+    shared: float | None
+    adapted: float | None
+    alone: float | None
+    keeps_adapted: bool
 
 
 class FarmResult(Record):
@@ -97,6 +112,7 @@ class FarmResult(Record):
     alone: FarmScores | None = None
     centralised: FarmScores | None = None
     epsilon: float | None = None
+    own: OwnAccuracy | None = None
     has_model: bool | None = None
     """Whether a real farm had the finished model when the run ended."""
 
@@ -169,6 +185,8 @@ class Result(Record):
     kept_round: int | None = None
     centralised_epochs: list[Round] = Field(default_factory=list)
     kept_epoch: int | None = None
+    unchecked: list[str] = Field(default_factory=list)
+    """The classes for which the not-sure check has no limit."""
     warnings: list[str]
 
     @property

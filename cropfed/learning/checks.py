@@ -8,7 +8,7 @@ from cropfed.learning.method import Method
 from cropfed.learning.metrics import score_shapes
 
 # Far above any real weight or moment, and far enough below float32's range to be squared.
-_LARGEST = 1e12
+LARGEST = 1e12
 
 
 def array_problem(arrays: Arrays, expected: Shapes) -> str | None:
@@ -22,8 +22,8 @@ def array_problem(arrays: Arrays, expected: Shapes) -> str | None:
             return f"'{name}' does not hold real numbers"
         if not np.isfinite(array).all():
             return f"'{name}' holds values that are not finite"
-        if max(float(array.max()), -float(array.min())) > _LARGEST:
-            return f"'{name}' holds values above {_LARGEST:g}"
+        if max(float(array.max()), -float(array.min())) > LARGEST:
+            return f"'{name}' holds values above {LARGEST:g}"
     return None
 
 
@@ -46,11 +46,15 @@ def tally_problem(counts: Arrays, count: int) -> str | None:
 
 
 def shapes_for(method: Method, step: str, state: Arrays) -> Shapes:
-    return score_shapes(method.classes, method.recipe.private) if step == SCORE else method.reply_shapes(step, state)
+    return (
+        score_shapes(method.classes, method.recipe.private)
+        if step == SCORE
+        else method.stage_of(step).reply_shapes(step, state)
+    )
 
 
 def reply_problem(method: Method, step: str, state: Arrays, arrays: Arrays, count: int) -> str | None:
     """Holds for one farm's answer and for the pooled answer of many alike."""
     return array_problem(arrays, shapes_for(method, step, state)) or (
-        tally_problem(arrays, count) if step == SCORE else method.implausible(step, arrays)
+        tally_problem(arrays, count) if step == SCORE else method.stage_of(step).implausible(step, arrays)
     )

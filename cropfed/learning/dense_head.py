@@ -9,15 +9,16 @@ import numpy as np
 from cropfed.common.arrays import Arrays, Shapes
 from cropfed.learning.descent import Descent
 from cropfed.learning.examples import Examples
-from cropfed.learning.method import Turn, deviation_from, negative_variance
-from cropfed.learning.privacy.ledger import Ledger
-from cropfed.learning.privacy.noise import gaussian
-from cropfed.models.head import standardise, unit_length
+from cropfed.learning.gauge import SPREAD, Gauge
+from cropfed.learning.moments import Moments, deviation_from, negative_variance
+from cropfed.learning.private_exact import CENTRE, noisy_centre
+from cropfed.learning.stage import Turn
+from cropfed.models.head import CHECK, part_of, standardise
 
 if TYPE_CHECKING:
     from cropfed.models.trainable import Trainable
 
-_SCALE, _CENTRE = "scale", "centre"
+_SCALE = "scale"
 
 
 class DenseHead(Descent):
@@ -25,7 +26,7 @@ class DenseHead(Descent):
 
     @property
     def _opening(self) -> Sequence[str]:
-        return (_CENTRE if self.recipe.private else _SCALE,)
+        return (CENTRE if self.recipe.private else _SCALE,)
 
     def start(self) -> Arrays:
         return self._dense_start(self.recipe.hidden)
@@ -36,28 +37,32 @@ class DenseHead(Descent):
             for features, _ in examples.chunks():
                 x += features.sum(axis=0, dtype=np.float64)
                 xx += np.square(features, dtype=np.float64).sum(axis=0)
-            return {"x": x / len(examples), "xx": xx / len(examples)}
-        if step == _CENTRE:
-            return self._noisy_centre(examples, turn.ledger)
+            sketch = self._early_gauge.contribute(SPREAD, state, examples, turn) if self._early_gauge else {}
+            return {"x": x / len(examples), "xx": xx / len(examples)} | {CHECK + name: sketch[name] for name in sketch}
+        if step == CENTRE:
+            return noisy_centre({}, examples, turn.ledger)
         return super().contribute(step, state, examples, turn)
 
     def reply_shapes(self, step: str, state: Arrays) -> Shapes:
-        names = {_SCALE: ("x", "xx"), _CENTRE: ("centre",)}.get(step)
-        return dict.fromkeys(names, (self.width,)) if names else super().reply_shapes(step, state)
+        if step == _SCALE:
+            sketch = self._early_gauge.reply_shapes(SPREAD, state) if self._early_gauge else {}
+            return {"x": (self.width,), "xx": (self.width,)} | {CHECK + name: sketch[name] for name in sketch}
+        return {"centre": (self.width,), "variance": (1,)} if step == CENTRE else super().reply_shapes(step, state)
 
     def implausible(self, step: str, arrays: Arrays) -> str | None:
         return negative_variance(arrays["x"], arrays["xx"]) if step == _SCALE else None
 
-    def combine(self, step: str, state: Arrays, mean: Arrays) -> Arrays:
+    def combine(self, step: str, state: Arrays, mean: Arrays, count: int) -> Arrays:
         if step == _SCALE:
+            if self._early_gauge:
+                state = state | self._early_gauge.whitening(Moments.unpack(part_of(mean, CHECK)), count)
             mean = {"mean": mean["x"], "deviation": deviation_from(mean["x"], mean["xx"])}
-        return super().combine(step, state, mean)
+        return super().combine(step, state, {"centre": mean["centre"]} if step == CENTRE else mean, count)
 
-    def _noisy_centre(self, examples: Examples, ledger: Ledger) -> Arrays:
-        """A unit adds the mean of its photos' directions, which is no longer than 1."""
-        units, noise = ledger.noisy_units(examples.unit_count), ledger.spend_on_mean()
-        directions = np.concatenate([unit_length(features) for features, _ in examples.chunks()])
-        return {"centre": (examples.shares @ directions + noise * gaussian(self.width)) / units}
+    @property
+    def _early_gauge(self) -> Gauge | None:
+        """Under masks, the check's moments come with the scale: later, a dropout would let the two be subtracted."""
+        return self.gauge if self.recipe.secure and isinstance(self.gauge, Gauge) else None
 
     def _build(self) -> "Trainable":
         from cropfed.models.trainable import trainable_head

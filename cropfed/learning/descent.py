@@ -11,9 +11,10 @@ import numpy as np
 from cropfed.common.arrays import Array, Arrays, Shapes
 from cropfed.learning.batches import poisson_batches, shuffled_batches
 from cropfed.learning.examples import Examples
-from cropfed.learning.method import TRAIN, Method, Turn
+from cropfed.learning.method import TRAIN, Method
 from cropfed.learning.privacy.ledger import Ledger
-from cropfed.models.head import SCALING
+from cropfed.learning.stage import Turn
+from cropfed.models.head import CHECK, SCALING
 
 if TYPE_CHECKING:
     from cropfed.learning.trainer import Trainer
@@ -55,16 +56,18 @@ class Descent(Method):
         return self._trainer.weights()
 
     def reply_shapes(self, step: str, state: Arrays) -> Shapes:
-        return {name: array.shape for name, array in state.items() if name not in SCALING}
+        return {
+            name: array.shape for name, array in state.items() if name not in SCALING and not name.startswith(CHECK)
+        }
 
-    def combine(self, step: str, state: Arrays, mean: Arrays) -> Arrays:
+    def combine(self, step: str, state: Arrays, mean: Arrays, count: int) -> Arrays:
         return state | {name: array.astype(np.float32, copy=False) for name, array in mean.items()}
 
     def fit(self, examples: Examples, ledger: Ledger) -> Iterator[Arrays]:
         """As many passes over the photos as the federation makes, with one optimiser throughout."""
         state, turn = self.start(), Turn(ledger, [self.recipe.seed])
         for step in self._opening:
-            state = self.combine(step, state, self.contribute(step, state, examples, turn))
+            state = self.take_alone(step, state, examples, turn)
         for _ in self._descend(state, examples, turn, range(self.recipe.total_epochs), pull=0.0):
             state = state | self._trainer.weights()
             yield state

@@ -24,6 +24,7 @@ class Examples:
     labels: Array
     units: Array
     """Each example's group of copies, which privacy protects as one."""
+    at_once: int = 2048
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -32,17 +33,25 @@ class Examples:
     def unit_count(self) -> int:
         return len(np.unique(self.units))
 
-    @property
-    def shares(self) -> Array:
-        """Weights that add up to 1 in each unit."""
-        _, unit_of, sizes = np.unique(self.units, return_inverse=True, return_counts=True)
-        return np.asarray(1 / sizes[unit_of])
-
-    def chunks(self, size: int = 2048) -> Iterator[tuple[Array, Array]]:
+    def chunks(self) -> Iterator[tuple[Array, Array]]:
         """Inputs and labels in order, a bounded number at a time."""
-        for start in range(0, len(self), size):
-            indices = np.arange(start, min(start + size, len(self)))
+        for start in range(0, len(self), self.at_once):
+            indices = np.arange(start, min(start + self.at_once, len(self)))
             yield self.inputs[indices], self.labels[indices]
+
+    def whole_units(self) -> Iterator[tuple[Array, Array, Array]]:
+        """Inputs, labels and units, sorted by unit, in chunks that never part a unit."""
+        order = np.argsort(self.units, kind="stable")
+        ordered = self.units[order]
+        for indices in np.split(order, np.unique(np.searchsorted(ordered, ordered[self.at_once :: self.at_once]))):
+            if len(indices):
+                yield self.inputs[indices], self.labels[indices], self.units[indices]
+
+
+def unit_shares(units: Array) -> Array:
+    """Weights that add up to 1 in each unit."""
+    _, unit_of, sizes = np.unique(units, return_inverse=True, return_counts=True)
+    return np.asarray(1 / sizes[unit_of])
 
 
 class StoredPhotos(Record):

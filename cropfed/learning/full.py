@@ -11,17 +11,18 @@ from cropfed.common.arrays import Array, Arrays, Shapes
 from cropfed.learning.descent import Descent
 from cropfed.learning.exact import MOMENTS, Exact
 from cropfed.learning.examples import Examples, Rows
-from cropfed.learning.method import Turn
+from cropfed.learning.moments import Moments
+from cropfed.learning.stage import Turn
 from cropfed.models.architectures import architecture_of, starts_pretrained
 from cropfed.models.convert import to_litert
-from cropfed.models.head import STATISTIC, apply_head
+from cropfed.models.head import STATISTIC
 from cropfed.models.trunk import keras_runner
 from cropfed.photos.augment import augment
 
 if TYPE_CHECKING:
     from cropfed.models.trainable import Trainable
 
-_AT_ONCE = 32
+_AT_ONCE, _ROWS_AT_ONCE = 32, 256
 _FINE_TUNING_RATE = 1e-5
 
 
@@ -56,7 +57,7 @@ class Full(Descent):
 
     def contribute(self, step: str, state: Arrays, examples: Examples, turn: Turn) -> Arrays:
         if step == MOMENTS:
-            return self._exact.contribute(step, state, self._features(state, examples), turn)
+            return self._exact.contribute(step, state, self.features(state, examples), turn)
         return super().contribute(step, state, examples, turn)
 
     def reply_shapes(self, step: str, state: Arrays) -> Shapes:
@@ -68,13 +69,8 @@ class Full(Descent):
         variances = [array for name, array in arrays.items() if name.startswith(STATISTIC)][1::2]
         return "a variance is negative" if any((each < 0).any() for each in variances) else None
 
-    def combine(self, step: str, state: Arrays, mean: Arrays) -> Arrays:
-        return super().combine(step, state, self._exact.combine(step, state, mean) if step == MOMENTS else mean)
-
-    def probabilities(self, state: Arrays, examples: Examples) -> Array:
-        """In float32 and with the saved model's own head, whatever precision trained it."""
-        chunks = [apply_head(state, features) for features, _ in self._features(state, examples).chunks(256)]
-        return np.concatenate([np.empty((0, self.classes)), *chunks])
+    def combine(self, step: str, state: Arrays, mean: Arrays, count: int) -> Arrays:
+        return super().combine(step, state, self._exact.solve(Moments.unpack(mean)) if step == MOMENTS else mean, count)
 
     def trunk_file(self, state: Arrays) -> bytes:
         return to_litert(self._trunk_with(state))
@@ -101,9 +97,10 @@ class Full(Descent):
             variable.assign(state[name])
         return trunk
 
-    def _features(self, state: Arrays, examples: Examples) -> Examples:
+    def features(self, state: Arrays, examples: Examples) -> Examples:
+        """In float32, whatever precision trained the trunk."""
         self._trunk_with(state)
-        return replace(examples, inputs=_Features(examples.inputs, self._run))
+        return replace(examples, inputs=_Features(examples.inputs, self._run), at_once=_ROWS_AT_ONCE)
 
     def _build(self) -> "Trainable":
         from cropfed.models.trainable import trainable_network

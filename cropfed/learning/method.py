@@ -1,37 +1,31 @@
-"""What a method is: which arrays a farm returns, and what the server makes of their weighted mean."""
+"""What a method is: the steps of its rounds, and the model that they make."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from cropfed.common.arrays import Array, Arrays, Shapes
+from cropfed.common.arrays import Array, Arrays
+from cropfed.common.errors import DeclinedError
 from cropfed.common.recipe import Recipe
 from cropfed.learning.examples import Examples
+from cropfed.learning.gauge import Gauge
 from cropfed.learning.privacy.ledger import Ledger
+from cropfed.learning.private_gauge import PrivateGauge
+from cropfed.learning.stage import Stage, Turn
+from cropfed.models.doubt import SURE, doubt
 from cropfed.models.head import apply_head
 from cropfed.models.trunk import trunk_file
 
 TRAIN = "train"
 
 
-@dataclass(frozen=True)
-class Turn:
-    """Whose turn it is: the farm's ledger, what seeds its training, and the round."""
-
-    ledger: Ledger
-    seed: Sequence[int] = (0,)
-    round: int = 1
-
-
-class Method(ABC):
-    """Holds no model of its own: `state` is the model, and goes in and out of every call."""
-
+class Method(Stage):
     def __init__(self, recipe: Recipe, classes: int, width: int) -> None:
         self.recipe, self.classes, self.width = recipe, classes, width
+        self.gauge = (PrivateGauge if recipe.private else Gauge)(classes, width)
 
-    def warm_up(self) -> None:  # noqa: B027
+    def warm_up(self) -> None:
         """Load whatever training needs, so that a lack shows before the first round."""
 
     def start(self) -> Arrays:
@@ -41,30 +35,37 @@ class Method(ABC):
     def steps(self, round_number: int) -> Sequence[str]:
         """The exchanges that make up a round, counted from 1."""
 
-    def all_steps(self) -> set[str]:
-        return {*self.steps(1), *self.steps(2)}
-
-    @abstractmethod
-    def contribute(self, step: str, state: Arrays, examples: Examples, turn: Turn) -> Arrays:
-        """A farm's answer: arrays whose mean, weighted by photos, is what the server needs."""
-
-    @abstractmethod
-    def reply_shapes(self, step: str, state: Arrays) -> Shapes: ...
-
-    def implausible(self, step: str, arrays: Arrays) -> str | None:
-        """Why no photos could have given these arrays, if that is so."""
-        return None
-
-    @abstractmethod
-    def combine(self, step: str, state: Arrays, mean: Arrays) -> Arrays: ...
+    def stage_of(self, step: str) -> Stage:
+        """Itself, or the gauge that closes a run."""
+        if step not in (*self.steps(1), *self.steps(2), *self.gauge.STEPS):
+            raise DeclinedError(f"this recipe has no step '{step}'")
+        return self.gauge if step in self.gauge.STEPS else self
 
     @abstractmethod
     def fit(self, examples: Examples, ledger: Ledger) -> Iterator[Arrays]:
         """Train in one place, and yield the state after each epoch."""
 
+    def close(self, state: Arrays, examples: Examples, ledger: Ledger) -> Arrays:
+        """With the not-sure check and calibration, fitted in one place."""
+        for step in self.gauge.steps(state):
+            state = self.gauge.take_alone(step, state, self.features(state, examples), Turn(ledger))
+        return state
+
+    def features(self, state: Arrays, examples: Examples) -> Examples:
+        """The examples as the head takes them."""
+        return examples
+
     def probabilities(self, state: Arrays, examples: Examples) -> Array:
-        chunks = [apply_head(state, features) for features, _ in examples.chunks()]
+        chunks = [apply_head(state, features) for features, _ in self.features(state, examples).chunks()]
         return np.concatenate([np.empty((0, self.classes)), *chunks])
+
+    def verdicts(self, state: Arrays, examples: Examples) -> tuple[Array, Array]:
+        """The probabilities, and whether each photo would get a label."""
+        probabilities, sure = [np.empty((0, self.classes))], [np.empty(0, bool)]
+        for features, _ in self.features(state, examples).chunks():
+            probabilities.append(apply_head(state, features))
+            sure.append(doubt(state, features, probabilities[-1])[:, 0] == SURE)
+        return np.concatenate(probabilities), np.concatenate(sure)
 
     def trunk_file(self, state: Arrays) -> bytes:
         """The LiteRT model that feeds this state's head."""
@@ -76,7 +77,7 @@ class WeightedMean:
 
     def __init__(self) -> None:
         self.sums: Arrays = {}
-        self._count = 0
+        self.count = 0
 
     def add(self, arrays: Arrays, count: int) -> None:
         for name, array in arrays.items():
@@ -85,17 +86,7 @@ class WeightedMean:
                 self.sums[name] += weighted
             else:
                 self.sums[name] = weighted
-        self._count += count
+        self.count += count
 
     def result(self) -> Arrays:
-        return {name: total / self._count for name, total in self.sums.items()}
-
-
-def deviation_from(mean: Array, mean_square: Array) -> Array:
-    """With a floor, or a feature that is almost always zero would be blown up where it is not."""
-    variance = np.maximum(mean_square - mean**2, 0)
-    return np.asarray(np.sqrt(variance + 1e-3 * variance.mean() + 1e-12))
-
-
-def negative_variance(mean: Array, mean_square: Array) -> str | None:
-    return "a variance is negative" if (mean_square < mean**2 * (1 - 1e-4) - 1e-6).any() else None
+        return {name: total / self.count for name, total in self.sums.items()}

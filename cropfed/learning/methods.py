@@ -7,13 +7,15 @@ from cropfed.learning.dense_head import DenseHead
 from cropfed.learning.exact import Exact
 from cropfed.learning.full import Full
 from cropfed.learning.method import Method
+from cropfed.learning.private_exact import PrivateExact
 from cropfed.models.architectures import feature_width
 
 _METHODS: dict[str, type[Method]] = {"exact": Exact, "head": DenseHead, "full": Full}
 
 
 def method_for(recipe: Recipe, classes: int) -> Method:
-    return _METHODS[recipe.method](recipe, classes, feature_width(recipe))
+    kind = PrivateExact if recipe.method == "exact" and recipe.private else _METHODS[recipe.method]
+    return kind(recipe, classes, feature_width(recipe))
 
 
 @lru_cache(maxsize=1)

@@ -12,9 +12,11 @@ from cropfed.learning.intervals import noisy_accuracy, wilson
 _BINS = 512
 _LOG_ODDS = 20.0
 _LEAST_PROBABILITY = 1e-12
+_CONFIDENCE_BINS = 15
 
 
-def tally(probabilities: Array, labels: Array) -> Arrays:
+def tally(probabilities: Array, labels: Array, sure: Array | None = None) -> Arrays:
+    """`sure` flags the photos that would get a label."""
     classes = probabilities.shape[1]
     truth = labels[:, None] == np.arange(classes)
     safe = probabilities.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
@@ -24,7 +26,10 @@ def tally(probabilities: Array, labels: Array) -> Arrays:
     def count(indices: Array, *shape: int) -> Array:
         return np.bincount(indices, minlength=shape[0] * shape[1]).reshape(shape).astype(np.int32)
 
-    return {
+    right, confidence = probabilities.argmax(axis=1) == labels, probabilities.max(axis=1)
+    steps = (confidence * _CONFIDENCE_BINS).astype(int).clip(0, _CONFIDENCE_BINS - 1)
+    return ({} if sure is None else {"answered": np.array([sure.sum(), (sure & right).sum()])}) | {
+        "calibration": np.stack([np.bincount(steps, each, _CONFIDENCE_BINS) for each in (confidence, right)]),
         "confusion": count(labels * classes + probabilities.argmax(axis=1), classes, classes),
         "loss": np.array([-np.log(safe[truth]).sum()]),
         "positives": count(cells[truth], classes, _BINS),
@@ -54,6 +59,8 @@ def score_shapes(classes: int, private: bool) -> Shapes:
     return {
         "validation": (2,),
         "groups": (2,),
+        "answered": (2,),
+        "calibration": (2, _CONFIDENCE_BINS),
         "confusion": (classes, classes),
         "loss": (1,),
         "positives": (classes, _BINS),
@@ -91,7 +98,11 @@ def scores(counts: Arrays, classes: Sequence[str], *, curves: bool = False) -> S
         if curves and curve is not None:
             roc[name] = [(x, y) for x, y in np.unique(curve.round(4), axis=0).tolist()]
     aucs = [each.auc for each in per_class.values() if each.auc is not None]
+    answered, rightly = counts.get("answered", (None, None))
     return Scores(
+        answered=None if answered is None else answered / confusion.sum(),
+        answered_accuracy=rightly / answered if answered else None,
+        calibration_error=np.abs(np.subtract(*counts["calibration"])).sum() / confusion.sum(),
         accuracy=confusion.trace() / confusion.sum(),
         macro_f1=float(np.mean([each.f1 for each in per_class.values() if each.f1 is not None])),
         loss=counts["loss"][0] / confusion.sum(),

@@ -1,8 +1,11 @@
 """A saved model at work: predictions for files and folders, and scores on labelled photos."""
 
+import glob
+import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,43 +15,66 @@ from cropfed.common.progress import SILENT, Progress
 from cropfed.common.record import Record
 from cropfed.common.result import Evaluation
 from cropfed.learning.metrics import scores, tally
+from cropfed.models.doubt import REASONS, SURE
 from cropfed.models.saved import SavedModel
 from cropfed.photos.decode import BadPhotoError
 from cropfed.photos.layout import list_photos, name_skipped
 from cropfed.photos.names import class_places
 from cropfed.photos.walk import walk
 
+if TYPE_CHECKING:
+    from cropfed.models.explanation import Explanation
+
 
 class Prediction(Record):
-    """For a file that cannot be used, `error` says why and the rest is empty."""
+    """`label` is None when the model is not sure, and `reason` says why.
+
+    For a file that cannot be used, `error` says why and the rest is empty.
+    """
 
     path: str
     label: str | None
     best: str | None
     probabilities: dict[str, float]
+    reason: str | None = None
     error: str | None = None
 
 
 class Model(SavedModel):
     """What `cropfed.load` returns."""
 
-    def predict(self, *photos: StrPath | list[StrPath]) -> list[Prediction]:
-        """One prediction for each file, and for each photo below each folder."""
-        return list(self.predictions(*photos))
+    def predict(self, *photos: StrPath | list[StrPath], explain: StrPath | None = None) -> list[Prediction]:
+        """One prediction for each file, each photo below each folder, and each match of each pattern.
 
-    def predictions(self, *photos: StrPath | list[StrPath]) -> Iterator[Prediction]:
+        Each photo's Grad-CAM pictures are written into the folder `explain`, if one is given.
+        """
+        return list(self.predictions(*photos, explain=explain))
+
+    def predictions(self, *photos: StrPath | list[StrPath], explain: StrPath | None = None) -> Iterator[Prediction]:
         """As `predict`, but one at a time."""
         given = [Path(each).expanduser() for one in photos for each in (one if isinstance(one, list) else [one])]
-        paths = [file for path in given for file in _files(path)]
+        given = [match for path in given for match in _matches(path)]
+        paths = [file for path in given for file in _files(path, alone=len(given) == 1)]
+        draw = _drawer(self, absolute(explain), given) if explain else None
         for path, outcome in zip(paths, self.read(paths), strict=True):
             if isinstance(outcome, BadPhotoError):
                 yield Prediction(path=printable(path), label=None, best=None, probabilities={}, error=str(outcome))
-            else:
-                best, odds = (
-                    self.classes[outcome.argmax()],
-                    dict(zip(self.classes, outcome.tolist(), strict=True)),
-                )
-                yield Prediction(path=printable(path), label=best, best=best, probabilities=odds)
+                continue
+            place, reason = int(outcome[:-1].argmax()), REASONS[int(outcome[-1])]
+            if draw:
+                draw(path, place)
+            odds, best = dict(zip(self.classes, outcome[:-1].tolist(), strict=True)), self.classes[place]
+            label = None if reason else best
+            yield Prediction(path=printable(path), label=label, best=best, probabilities=odds, reason=reason)
+
+    def explain(self, photo: StrPath, label: str | None = None) -> "Explanation":
+        """Grad-CAM for one class, by default the model's best."""
+        from cropfed.models.explanation import Explainer
+
+        [prediction] = self.predict(photo)
+        if prediction.error or (place := class_places([label or str(prediction.best)], self.classes)[0]) < 0:
+            raise CropfedError(f"{photo}: {prediction.error or f'the model has no class {label!r}'}.")
+        return Explainer(self).explain(absolute(photo), place)
 
     def evaluate(self, photos: StrPath, progress: Progress = SILENT) -> Evaluation:
         """Score a folder of class folders. Those are matched by name, and unknown ones are left out."""
@@ -70,19 +96,42 @@ class Model(SavedModel):
                 f"{listing.root} has no readable photo of a class that the model knows. Name its folders "
                 f"after these: {', '.join(self.classes)}."
             )
+        probabilities, codes = np.stack(rows)[:, :-1], np.stack(rows)[:, -1].astype(int)
         return Evaluation(
-            **dict(scores(tally(np.stack(rows), np.array(labels)), self.classes)),
+            **dict(scores(tally(probabilities, np.array(labels), codes == SURE), self.classes)),
             classes=self.classes,
-            answered=1.0,  # The model has no way to decline a photo.
+            reasons=Counter(str(REASONS[code]) for code in codes if code != SURE),
             unknown_classes=unknown,
             skipped=name_skipped(listing.root, skipped),
         )
 
 
-def _files(path: Path) -> list[Path]:
+def _matches(path: Path) -> list[Path]:
+    """Windows's shells, and quotes, leave a pattern as it is."""
+    return [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True))) or [path]  # noqa: PTH207
+
+
+def _files(path: Path, *, alone: bool) -> list[Path]:
     if not path.is_dir():
         return [path]
     tree, unreadable = walk(path)
-    if not tree.everything():
+    if not tree.everything() and alone:
         raise CropfedError(f"There are no photos in {path}.")
     return [*tree.everything(), *unreadable]
+
+
+def _drawer(model: SavedModel, folder: Path, given: list[Path]) -> Callable[[Path, int], None]:
+    from cropfed.models.explanation import Explainer
+
+    if inside := next((path for path in given if folder.is_relative_to(path.resolve())), None):
+        raise CropfedError(f"{folder} lies inside {inside}, where its pictures would pass for photos. Choose another.")
+    folder.mkdir(parents=True, exist_ok=True)
+    explainer, taken = Explainer(model), set[str]()
+
+    def draw(path: Path, label: int) -> None:
+        stems = (path.stem[:60] + (f"-{number}" if number > 1 else "") for number in itertools.count(1))
+        stem = next(each for each in stems if each.casefold() not in taken)
+        taken.add(stem.casefold())
+        explainer.explain(path, label).save(folder / stem)
+
+    return draw

@@ -14,8 +14,8 @@ from cropfed.common.quiet import native_output_hidden
 from cropfed.common.recipe import Recipe
 
 
-def to_litert(network: Any) -> bytes:
-    """A float32 model for one photo at a time."""
+def to_litert(network: Any, precision: str = "float32") -> bytes:
+    """For one photo at a time. `precision` is that of the stored weights: pixels and results stay float32."""
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
     from cropfed.common.backend import tf
@@ -25,7 +25,11 @@ def to_litert(network: Any) -> bytes:
     with native_output_hidden():
         # Unfrozen, Keras 3 variables come out of the converter unset.
         frozen = convert_variables_to_constants_v2(traced.get_concrete_function(one_photo))
-        return bytes(tf.lite.TFLiteConverter.from_concrete_functions([frozen]).convert())
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([frozen])
+        if precision != "float32":
+            converter.optimizations = [tf.lite.Optimize.DEFAULT]
+            converter.target_spec.supported_types = [tf.float16] if precision == "float16" else []
+        return bytes(converter.convert())
 
 
 def _main(recipe_json: str, out: str) -> None:

@@ -1,20 +1,58 @@
-"""A trained head as plain arrays: standardise, then dense layers with ReLU between them."""
+"""A trained head as plain arrays: standardise, then dense layers with ReLU between them.
+
+The sums are written once for NumPy and for Keras, whose `ops` has the same names, so that exports cannot drift.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from cropfed.common.arrays import Array, Arrays
 
-# A method's state holds the head's arrays and, under `full`, the trunk's changing ones with these prefixes.
+# A method's state holds the head's arrays and, by these prefixes: the trunk's changing ones under `full`,
 TRUNK, STATISTIC = "trunk_", "statistic_"
+# what only training needs, the not-sure check, and a farm's own adaptation.
+PLAN, CHECK, OWN = "plan_", "check_", "own_"
 SCALING = ("mean", "deviation", "centre")
 
 
+@dataclass(frozen=True)
+class Maths:
+    ops: Any = np
+    times: Callable[[Any, Array], Any] = np.matmul
+    """Rows times a matrix of weights."""
+
+
+NUMPY = Maths()
+
+
 def head_of(state: Arrays) -> Arrays:
-    return {name: array for name, array in state.items() if not name.startswith((TRUNK, STATISTIC))}
+    return {name: array for name, array in state.items() if not name.startswith((TRUNK, STATISTIC, PLAN))}
 
 
-def unit_length(rows: Array) -> Array:
-    return np.asarray(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12))
+def trunk_of(state: Arrays) -> Arrays:
+    return {name: array for name, array in state.items() if name.startswith((TRUNK, STATISTIC))}
+
+
+def part_of(state: Arrays, prefix: str) -> Arrays:
+    return {name.removeprefix(prefix): array for name, array in state.items() if name.startswith(prefix)}
+
+
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {prefix + name: np.atleast_1d(array).astype(np.float32) for name, array in arrays.items()}
+
+
+def is_misshapen(state: Arrays) -> bool:
+    """An axis too many would be broadcast along the photos, and tie each one's result to its place among them."""
+    matrices = ("kernel_", "axes", CHECK + "whiten", CHECK + "probe", CHECK + "bearings")
+    return any(array.ndim != (2 if name.startswith(matrices) else 1) for name, array in head_of(state).items())
+
+
+def signed_root(means: Any, maths: Maths = NUMPY) -> Any:
+    """Smooth at zero. It shortens the long tails that least squares is thrown by."""
+    return means / maths.ops.sqrt(maths.ops.abs(means) + 1e-3)
 
 
 def layer_names(layers: int) -> list[str]:
@@ -22,17 +60,56 @@ def layer_names(layers: int) -> list[str]:
     return [f"{part}_{layer}" for layer in range(layers) for part in ("kernel", "bias")]
 
 
-def standardise(head: Arrays, features: Array) -> Array:
+def spaced(width: int, count: int) -> Array:
+    """Which features a sketch of `count` looks at."""
+    return np.arange(count) * width // count
+
+
+def length(rows: Any, maths: Maths = NUMPY) -> Any:
+    return maths.ops.sqrt(maths.ops.sum(rows * rows, axis=1, keepdims=True))
+
+
+def unit_length(rows: Any, maths: Maths = NUMPY) -> Any:
+    return rows / (length(rows, maths) + 1e-12)
+
+
+def directions(head: Arrays, features: Any, maths: Maths = NUMPY) -> Any:
+    """What a private head is centred in. Private `exact` first shrinks what varies most among public textures."""
+    if "origin" in head:
+        features, axes = features - head["origin"], head["axes"].astype(np.float32)
+        features = features - maths.times(maths.times(features, axes) * head["cuts"], axes.T)
+    return unit_length(features, maths)
+
+
+def standardise(head: Arrays, features: Any, maths: Maths = NUMPY) -> Any:
     """A private head knows only a noisy centre, so each photo's own length does the scaling."""
     if "centre" in head:
-        return np.asarray(unit_length(unit_length(features) - head["centre"]) * features.shape[1] ** 0.5)
-    return np.asarray((features - head["mean"]) / head["deviation"])
+        return unit_length(directions(head, features, maths) - head["centre"], maths) * features.shape[1] ** 0.5
+    return (features - head["mean"]) / head["deviation"]
+
+
+def raw_logits(head: Arrays, features: Any, maths: Maths = NUMPY) -> Any:
+    """As trained: neither calibrated nor adapted."""
+    values = standardise(head, features, maths)
+    for layer in range(sum(name.startswith("kernel_") for name in head)):
+        values = maths.ops.maximum(values, 0.0) if layer else values
+        values = maths.times(values, head[f"kernel_{layer}"]) + head[f"bias_{layer}"]
+    return values
+
+
+def logits(head: Arrays, features: Any, maths: Maths = NUMPY) -> Any:
+    values = raw_logits(head, features, maths) * float(head.get(CHECK + "scale", [1])[0])
+    if own := part_of(head, OWN):
+        sketch = maths.ops.take(features, spaced(features.shape[1], len(own["kernel"])), axis=1)
+        values = maths.times(values, own["keep"]) + maths.times(sketch, own["kernel"]) + own["bias"]
+    return values
+
+
+def softmax(values: Any, maths: Maths = NUMPY) -> Any:
+    odds = maths.ops.exp(values - maths.ops.max(values, axis=-1, keepdims=True))
+    return odds / maths.ops.sum(odds, axis=-1, keepdims=True)
 
 
 def apply_head(head: Arrays, features: Array) -> Array:
     """Class probabilities."""
-    values = standardise(head, features)
-    for layer in range(sum(name.startswith("kernel_") for name in head)):
-        values = (np.maximum(values, 0) if layer else values) @ head[f"kernel_{layer}"] + head[f"bias_{layer}"]
-    odds = np.exp(values.astype(np.float64) - values.max(axis=1, keepdims=True))
-    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+    return np.asarray(softmax(logits(head, features).astype(np.float64)))

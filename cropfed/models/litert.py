@@ -13,13 +13,13 @@ class LiteRunner:
     """Safe to call from many threads: each gets an interpreter of its own, which beats one shared."""
 
     def __init__(self, content: bytes) -> None:
-        self._content = content
+        self.content = content
         self._local = threading.local()
 
     def __call__(self, pixels: Array) -> Array:
         if not hasattr(self._local, "interpreter"):
             with native_output_hidden():
-                self._local.interpreter = Interpreter(model_content=self._content, num_threads=1)
+                self._local.interpreter = Interpreter(model_content=self.content, num_threads=1)
                 self._local.interpreter.allocate_tensors()
         interpreter = self._local.interpreter
         source = interpreter.get_input_details()[0]["index"]

@@ -11,6 +11,7 @@ from cropfed.common.backend import keras
 from cropfed.common.errors import CropfedError
 from cropfed.common.recipe import Recipe
 from cropfed.models.architectures import Plain, Pretrained, Scaling, architecture_of, uses_stages
+from cropfed.models.head import Maths, signed_root
 from cropfed.models.timm_weights import load_timm
 from cropfed.models.weights import weights_file
 
@@ -40,8 +41,7 @@ def build_trunk(recipe: Recipe) -> Any:
     elif uses_stages(recipe):
         maps = [body.get_layer(name).output for name in architecture.stages]
         means = keras.layers.Concatenate()([keras.layers.GlobalAveragePooling2D()(stage) for stage in maps])
-        # A signed root, smooth at zero. It shortens the long tails that least squares is thrown by.
-        features = means / keras.ops.sqrt(keras.ops.abs(means) + 1e-3)
+        features = signed_root(means, Maths(keras.ops))
     else:
         features = keras.layers.GlobalAveragePooling2D()(body.outputs[0])
     return keras.Model(body.inputs[0], features, name="trunk")

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from safetensors import numpy as safetensors
@@ -15,7 +15,8 @@ from cropfed.common.errors import CropfedError
 from cropfed.common.files import write_atomically
 from cropfed.common.recipe import Preparation, Recipe
 from cropfed.common.record import Record, parse_stored
-from cropfed.models.head import apply_head
+from cropfed.models.doubt import doubt, pixel_doubt
+from cropfed.models.head import apply_head, head_of, trunk_of
 from cropfed.models.litert import LiteRunner
 from cropfed.photos.decode import BadPhotoError
 from cropfed.photos.encoding import Encoder, encode_files
@@ -24,20 +25,25 @@ _CARD, _TRUNK, _HEAD = "model.json", "trunk.tflite", "head.safetensors"
 
 
 class Card(Record):
-    format: int = 1
+    """Format 1 has no `recipe`, and its head no not-sure check."""
+
+    format: int = 2
     classes: list[str]
     preparation: Preparation
     model: str
     method: str
     features: str
     synthetic: bool
+    recipe: dict[str, Any] | None = None
     sha256: dict[str, str]
 
 
 def save_model(
-    folder: Path, recipe: Recipe, classes: list[str], trunk: bytes, head: Arrays, *, synthetic: bool
+    folder: Path, recipe: Recipe, classes: list[str], trunk: bytes, state: Arrays, *, synthetic: bool
 ) -> None:
-    files = {_TRUNK: trunk, _HEAD: safetensors.save({k: np.ascontiguousarray(v) for k, v in head.items()})}
+    """The head's file also holds what `full` changed in the trunk, from which an export rebuilds it in Keras."""
+    arrays = {name: np.ascontiguousarray(array) for name, array in (head_of(state) | trunk_of(state)).items()}
+    files = {_TRUNK: trunk, _HEAD: safetensors.save(arrays)}
     card = Card(
         classes=classes,
         preparation=recipe.preparation,
@@ -45,17 +51,21 @@ def save_model(
         method=recipe.method,
         features=recipe.features,
         synthetic=synthetic,
+        recipe=recipe.model_dump(mode="json", exclude={"weights"}, exclude_defaults=True),
         sha256={name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
     )
     draft, old = (folder.with_name(f".{folder.name}.{suffix}") for suffix in ("draft", "old"))
     for leftover in (draft, old):
         shutil.rmtree(leftover, ignore_errors=True)
     draft.mkdir()
-    for name, content in (files | {_CARD: card.model_dump_json(indent=2).encode()}).items():
-        write_atomically(draft / name, content)
-    if folder.exists():
-        folder.rename(old)
-    draft.rename(folder)
+    try:
+        for name, content in (files | {_CARD: card.model_dump_json(indent=2).encode()}).items():
+            write_atomically(draft / name, content)
+        if folder.exists():
+            folder.rename(old)
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
     shutil.rmtree(old, ignore_errors=True)
 
 
@@ -67,10 +77,10 @@ class SavedModel:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        """From a run's folder, or from the model folder inside it."""
+        """From a run's or a farm's folder, or from the model folder inside it."""
         folder = path if (path / _CARD).is_file() else path / "model"
         if not (folder / _CARD).is_file():
-            raise CropfedError(f"{path} holds no model. Give the --out folder of a finished run.")
+            raise CropfedError(f"{path} holds no model. Give the folder of a finished run, or of a farm after one.")
         card = parse_stored(Card, (folder / _CARD).read_bytes(), folder / _CARD)
 
         def read(name: str) -> bytes:
@@ -89,10 +99,16 @@ class SavedModel:
         """For RGB pixels from 0 to 255, shaped (photos, size, size, 3)."""
         return apply_head(self.head, self.trunk(pixels))
 
+    def verdicts(self, pixels: Array) -> Array:
+        """A row for each photo: its probabilities, then its code of doubt."""
+        features = self.trunk(pixels)
+        probabilities = apply_head(self.head, features)
+        codes = np.maximum(doubt(self.head, features, probabilities), pixel_doubt(pixels))
+        return np.hstack([probabilities, codes])
+
     def read(self, paths: Sequence[Path]) -> Iterator[Array | BadPhotoError]:
-        """Each file's class probabilities or its fault, in order. Nothing is written to the cache."""
-        for batch in encode_files(paths, [Encoder(self.card.preparation, self.trunk)]):
-            features = [row for _, _, row in batch.entries[0]]
-            rows = iter(apply_head(self.head, np.stack(features)) if features else ())
+        """Each file's verdict or its fault, in order. Nothing is written to the cache."""
+        for batch in encode_files(paths, [Encoder(self.card.preparation, self.verdicts)]):
+            rows = (row for _, _, row in batch.entries[0])
             for outcome in batch.outcomes:
                 yield next(rows) if isinstance(outcome, str) else outcome

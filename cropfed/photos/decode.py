@@ -50,6 +50,12 @@ class PhotoFile:
             image, _ = self._decode(needed)
         return prepare(image, preparation)
 
+    def upright(self, longest: int | None = None) -> Image.Image:
+        """The whole picture, at its own size or no longer than `longest`."""
+        image, _ = self._decode(longest or MAX_PIXELS)
+        image.thumbnail((longest, longest) if longest else image.size)
+        return image
+
     @cached_property
     def _small(self) -> tuple[Image.Image, bool]:
         return self._decode(_SMALLEST_DECODE)
@@ -65,7 +71,7 @@ class PhotoFile:
                 raise Image.DecompressionBombError
             # HEIF's draft would swap in the embedded preview, which is another picture's worth of loss.
             if image.format in ("JPEG", "MPO"):
-                image.draft(None, (at_least, at_least))
+                image.draft(None, (min(at_least, image.width), min(at_least, image.height)))
             reduced = image.size != whole
             image.load()
             ImageOps.exif_transpose(image, in_place=True)

@@ -12,7 +12,7 @@ _LEAST_SIDE = 0.25
 
 
 def prepare(image: Image.Image, preparation: Preparation) -> Array:
-    box = _subject(image) if preparation.auto_crop else None
+    box = subject_box(image) if preparation.auto_crop else None
     image = image.resize((preparation.size,) * 2, Image.Resampling.BILINEAR, box, reducing_gap=3.0)
     if preparation.contrast_stretch:
         image = ImageOps.autocontrast(image, cutoff=1, preserve_tone=True)  # Hues are symptoms, so they stay.
@@ -21,7 +21,7 @@ def prepare(image: Image.Image, preparation: Preparation) -> Array:
     return np.asarray(image if preparation.colour else image.convert("L").convert("RGB"))
 
 
-def _subject(image: Image.Image) -> tuple[float, float, float, float] | None:
+def subject_box(image: Image.Image) -> tuple[float, float, float, float] | None:
     """The box around what differs from the border's colour; None if that is too little to be the subject."""
     sketch = np.asarray(image.resize((_SKETCH, _SKETCH), Image.Resampling.BOX), dtype=np.int16)
     background = np.median(np.concatenate([sketch[0], sketch[-1], sketch[:, 0], sketch[:, -1]]), axis=0)

@@ -11,8 +11,7 @@ from cropfed.common.recipe import Recipe
 from cropfed.common.record import Record
 from cropfed.common.result import SERVER, Result
 from cropfed.report.page import page_template
-from cropfed.report.rounds_csv import csv_cell
-from cropfed.report.text import decimal, percent
+from cropfed.report.text import csv_cell, decimal, percent
 
 
 class Cell(Record):

@@ -1,6 +1,7 @@
 """`report.html`: one file, with no script and nothing to fetch."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     import jinja2
 
 
-def report_page(result: Result) -> str:
+def report_page(result: Result, gallery: Sequence[tuple[object, str, str]] = ()) -> str:
     template = page_template("report.html")
     from cropfed.report import figures
 
@@ -22,6 +23,7 @@ def report_page(result: Result) -> str:
     return template.render(
         result=result,
         shown=shown,
+        gallery=gallery,
         remarks=remarks_on(result),
         curves=figures.learning_curves(result),
         roc=figures.roc_chart(shown) if shown else None,

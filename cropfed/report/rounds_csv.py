@@ -5,6 +5,7 @@ import io
 
 from cropfed.common.probes import Usage
 from cropfed.common.result import Result
+from cropfed.report.text import csv_cell
 
 _COLUMNS = ("round", "name", "accuracy", "loss", "val_loss", *Usage.model_fields, "dropped")
 
@@ -21,10 +22,3 @@ def rounds_csv(result: Result) -> str:
             cells = row | log.model_dump(include={"round", "accuracy", "loss", "val_loss"})
             writer.writerow({column: csv_cell(value) for column, value in cells.items()})
     return out.getvalue()
-
-
-def csv_cell(value: object) -> object:
-    """A spreadsheet would run a name such as =cmd() as a formula."""
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"
-    return round(value, 6) if isinstance(value, float) else value

@@ -1,7 +1,7 @@
 """A run's folder: who may write in it, and what goes there."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,8 +16,9 @@ from cropfed.common.recipe import Recipe
 from cropfed.common.recipe_file import recipe_as_yaml
 from cropfed.common.result import Privacy, Result
 from cropfed.common.version import VERSION
-from cropfed.models.head import head_of
-from cropfed.models.saved import save_model
+from cropfed.models.doubt import unchecked
+from cropfed.models.saved import SavedModel, save_model
+from cropfed.report.gallery import Case, pictures_of
 from cropfed.report.page import report_page
 from cropfed.report.rounds_csv import rounds_csv
 from cropfed.report.warnings import warnings_for
@@ -28,13 +29,14 @@ _OWN_FOLDERS = ("model", "checkpoint")
 _SIGNATURE = "# The settings of this cropfed run. Pass this file to --recipe to repeat it.\n"
 
 
-def new_result(recipe: Recipe, epsilon: float | None, **findings: Any) -> Result:
+def new_result(recipe: Recipe, state: Arrays, epsilon: float | None, **findings: Any) -> Result:
     # A shared result should not tell where its author keeps files.
     weights = recipe.weights and Path(recipe.weights).name
     result = Result(
         cropfed=VERSION,
         recipe=recipe.model_dump(mode="json") | {"weights": weights},
         privacy=Privacy(epsilon=epsilon, delta=recipe.delta) if epsilon else None,
+        unchecked=unchecked(state, findings["classes"]),
         warnings=[],
         **findings,
     )
@@ -76,11 +78,11 @@ class RunFolder:
         for name in _OWN_FOLDERS:
             shutil.rmtree(self.path / name, ignore_errors=True)
 
-    def finish(self, result: Result, recipe: Recipe, trunk: bytes, state: Arrays) -> None:
+    def finish(self, result: Result, recipe: Recipe, trunk: bytes, state: Arrays, cases: Sequence[Case] = ()) -> None:
         """The result goes last: a folder that has one is a finished run."""
-        page = report_page(result)
         (self.path / "result.json").unlink(missing_ok=True)
-        save_model(self.path / "model", recipe, result.classes, trunk, head_of(state), synthetic=result.synthetic)
+        save_model(self.path / "model", recipe, result.classes, trunk, state, synthetic=result.synthetic)
+        page = report_page(result, pictures_of(cases, SavedModel.open(self.path)) if cases else [])
         write_atomically(self.path / "rounds.csv", rounds_csv(result))
         write_atomically(self.path / "report.html", page)
         write_atomically(self.path / "result.json", result.model_dump_json(indent=1))

@@ -8,7 +8,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from cropfed.report.text import counted, decimal, percent, plain, span
+from cropfed.common.logs import without_controls
+from cropfed.report.text import answering, counted, decimal, percent, plain, span
 
 if TYPE_CHECKING:
     from cropfed.common.result import Evaluation, Inspection, Result, Scores, Skipped
@@ -71,11 +72,21 @@ def print_partition(console: Console, farms: dict[str, dict[str, int]], out: Pat
 
 
 def print_predictions(console: Console, predictions: Sequence["Prediction"]) -> None:
-    rows = [[each.path, each.label or "", percent(max(each.probabilities.values()))] for each in predictions]
-    print_table(console, ["Photo", "Class", "Probability"], rows)
+    """Laying out a table costs more than predicting, so a long one is padded by hand."""
+    rows = [
+        [each.path, each.label or "not sure", percent(max(each.probabilities.values())), each.reason or ""]
+        for each in predictions
+    ]
+    if len(rows) <= _MOST_LISTED:
+        print_table(console, ["Photo", "Class", "Probability", "Why not"], rows)
+        return
+    rows = [["Photo", "Class", "Probability", "Why not"], *rows]
+    paths, labels = (max(len(row[column]) for row in rows) for column in (0, 1))
+    lines = (f"{path:<{paths}}  {label:<{labels}}  {odds:>11}  {reason}".rstrip() for path, label, odds, reason in rows)
+    console.out(without_controls("\n".join(lines)), highlight=False)
 
 
-def print_scores(console: Console, scores: "Scores") -> None:
+def print_scores(console: Console, scores: "Evaluation") -> None:
     rows = [
         [name, f"{each.photos:,}", percent(each.precision), percent(each.recall), decimal(each.f1)]
         for name, each in scores.per_class.items()
@@ -84,7 +95,10 @@ def print_scores(console: Console, scores: "Scores") -> None:
     say(
         console,
         f"Accuracy {percent(scores.accuracy)}, macro F1 {decimal(scores.macro_f1)}, "
-        f"loss {decimal(scores.loss)}, AUC {decimal(scores.auc)}.",
+        f"loss {decimal(scores.loss)}, AUC {decimal(scores.auc)}.\n{answering(scores)}",
+    )
+    _print_list(
+        console, "No label", [f"{reason}: {counted(count, 'photo')}" for reason, count in scores.reasons.items()]
     )
 
 

@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 
 from cropfed.common.logs import without_controls
+
+if TYPE_CHECKING:
+    from cropfed.common.result import Scores
 
 
 def plain(text: str) -> Text:
@@ -37,3 +41,15 @@ def runs(numbers: Sequence[int]) -> str:
     """Rising numbers, as in "1 to 3, 5"."""
     stretches = [[number for _, number in part] for _, part in groupby(enumerate(numbers), lambda at: at[1] - at[0])]
     return ", ".join(f"{each[0]} to {each[-1]}" if each[1:] else str(each[0]) for each in stretches) or "none"
+
+
+def csv_cell(value: object) -> object:
+    """A spreadsheet would run a name such as =cmd() as a formula."""
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return round(value, 6) if isinstance(value, float) else value
+
+
+def answering(scores: "Scores") -> str:
+    rightly = f", and {percent(scores.answered_accuracy)} of those labels are right" if scores.answered else ""
+    return f"It is sure enough to label {percent(scores.answered)} of the photos{rightly}."

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 
 from cropfed.common.result import Result, Scores
-from cropfed.report.text import counted, percent, runs
+from cropfed.report.text import answering, counted, percent, runs
 
 _FEW_GROUPS = 30
 _NEAR_MAJORITY = 0.01
@@ -38,6 +38,11 @@ def warnings_for(result: Result) -> list[str]:
     found += [f"Round {log.round} changed nothing, as {log.skipped}." for log in result.rounds if log.skipped]
     if waiting := [farm.name for farm in result.farms if farm.has_model is False]:
         found.append(f"Without the model so far: {', '.join(waiting)}. The server sends it when they next connect.")
+    if result.unchecked:
+        found.append(
+            f"The model cannot tell when a photo is unlike its training photos of: {', '.join(result.unchecked)}. "
+            "There were too few for this ε, or the run's last sums were lost."
+        )
     if not result.scores:
         found.append("The model has no score, as too few farms sent theirs. Each has its own: `cropfed farm status`.")
     elif untested := [name for name, scores in result.scores.per_class.items() if not scores.photos]:
@@ -69,6 +74,8 @@ def scored_on(result: Result) -> str | None:
 def remarks_on(result: Result) -> list[str]:
     """Facts about how the saved model came to be."""
     found = []
+    if result.scores and result.scores.answered is not None:
+        found.append(f"Those scores are for a forced choice. {answering(result.scores)}")
     if result.recipe.get("secure"):
         found.append("The farms masked their replies, so the server saw only sums over three or more of them.")
     elif not result.simulated and not result.privacy:

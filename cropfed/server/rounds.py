@@ -1,7 +1,5 @@
 """Runs a job's rounds: train, score, checkpoint. Then it closes the run on the best of them."""
 
-from dataclasses import replace
-
 from flwr.serverapp import Grid
 
 from cropfed.common.arrays import Arrays
@@ -12,6 +10,7 @@ from cropfed.common.steps import SCORE
 from cropfed.learning.method import TRAIN
 from cropfed.learning.methods import method_for
 from cropfed.learning.metrics import tally
+from cropfed.models.head import CHECK
 from cropfed.server.checkpoint import Checkpoint, Checkpoints, Mark
 from cropfed.server.gathering import Gatherer
 from cropfed.server.job import Job
@@ -49,10 +48,9 @@ class Federation:
         photos, skipped = None, None
         with Probe() as probe:
             for step in self._method.steps(number):
+                asked = sampled if step == TRAIN else self._job.farms
                 try:
-                    pooled, photos = self._gather(
-                        sampled if step == TRAIN else self._job.farms, step, state, attendance
-                    )
+                    pooled, photos = self._gather(asked, step, _without_check(state), attendance)
                 except SumLostError as lost:
                     if step != TRAIN or (number == recipe.total_rounds and not self._has_trained(number)):
                         raise self._lost(number, lost) from None
@@ -60,11 +58,11 @@ class Federation:
                     break
                 if step == TRAIN:
                     pooled, memory = server_step(recipe, number, state, pooled, memory)
-                state = self._method.combine(step, state, pooled)
+                state = self._method.combine(step, state, pooled, photos)
             trained = [] if skipped else [name for name in sampled if name not in attendance.dropped]
             # The closing scores the last round, unless validation must first say whether it is the best.
             due = not recipe.private and (number < recipe.total_rounds or recipe.validation_share > 0)
-            counts = self._score(state, attendance) if due else {}
+            counts = self._score(_without_check(state), attendance) if due else {}
         counts = self._own_tally(state) or counts
         log = minutes(self._job, attendance, counts, probe.usage, trained=trained, photos=photos, skipped=skipped)
         validated = int(counts["validation"][1]) if "validation" in counts else 0
@@ -75,12 +73,25 @@ class Federation:
         """Its sums count as the best round's, so that they cannot be opened for other farms than those were."""
         best, attendance = self._checkpoints.load(mark.best.round), Attendance(mark.best.round, dropped)
         with Probe() as probe:
-            counts = {} if self._job.held_out else self._score(best.state, attendance)
-        last = self._checkpoints.log(mark.round)
+            state = self._gauged(best.state, attendance)
+            counts = {} if self._job.held_out else self._score(state, attendance)
+        counts, last = self._own_tally(state) or counts, self._checkpoints.log(mark.round)
         assert last
         log = with_closing(last, minutes(self._job, attendance, counts, probe.usage))
         self._job.require_wanted()
-        self._checkpoints.close(replace(best, mark=mark, memory={}, scores=counts or best.scores), log)
+        self._checkpoints.close(Checkpoint(mark, state, scores=counts or best.scores), log)
+
+    def _gauged(self, state: Arrays, attendance: Attendance) -> Arrays:
+        """Where asking again could not help, the model goes without its check, and the result warns of it."""
+        gauge, gauged = self._method.gauge, state
+        try:
+            for step in gauge.steps(state):
+                gauged = gauge.combine(step, gauged, *self._gather(self._job.farms, step, gauged, attendance))
+        except (SumLostError, NoQuorumError) as error:
+            if isinstance(error, NoQuorumError) and not self._job.recipe.private:
+                raise
+            return state
+        return gauged
 
     def _score(self, state: Arrays, attendance: Attendance) -> Arrays:
         """A run does not fail for want of scores."""
@@ -94,7 +105,8 @@ class Federation:
         if not self._job.held_out:
             return {}
         held_out = self._job.held_out.examples(self._job.classes)
-        return tally(self._method.probabilities(state, held_out), held_out.labels)
+        probabilities, sure = self._method.verdicts(state, held_out)
+        return tally(probabilities, held_out.labels, sure)
 
     def _has_trained(self, before: int) -> bool:
         return any((log := self._checkpoints.log(number)) and log.trained for number in range(1, before))
@@ -104,3 +116,8 @@ class Federation:
             f"Round {number} failed, as its masked sum was lost: {lost}. With the same farms online, add --resume. "
             "Otherwise start again with --overwrite."
         )
+
+
+def _without_check(state: Arrays) -> Arrays:
+    """Farms need it only at the closing."""
+    return {name: array for name, array in state.items() if not name.startswith(CHECK)}

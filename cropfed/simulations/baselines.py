@@ -24,7 +24,13 @@ class Trained:
 
 
 def train_here(
-    study: Study, train: Array, val: Array, test: Array, report: Callable[[int, int], None] = lambda *_: None
+    study: Study,
+    train: Array,
+    val: Array,
+    test: Array,
+    report: Callable[[int, int], None] = lambda *_: None,
+    *,
+    gauged: bool = True,
 ) -> Trained:
     """Each epoch is probed like a round: training and scoring, with the features charged to the first.
 
@@ -57,6 +63,7 @@ def train_here(
         kept = state if best.round == number else kept
         if best.out_of_patience(number, recipe.patience and recipe.patience * recipe.epochs):
             break
+    kept = method.close(kept, study.examples(train), ledger) if gauged else kept
     report(len(epochs), len(epochs))
     return Trained(kept, epochs, best.round, ledger.epsilon() if recipe.private else None)
 

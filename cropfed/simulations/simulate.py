@@ -49,8 +49,9 @@ def simulate_federation(
             done = federate(engine, study, split, shares, run, resume=resume, progress=progress)
 
         # The baselines wait until now, so that neither side's probes feel the other.
-        probabilities = study.method.probabilities(done.state, study.examples(split.test))
-        findings = judge(study, split, shares, probabilities, done.epsilons, progress)
-        result = study.result([split], done.epsilon, rounds=done.rounds, kept_round=done.kept_round, **findings)
-        run.finish(result, recipe, study.method.trunk_file(done.state), done.state)
+        findings, cases = judge(study, split, shares, done.state, done.epsilons, progress)
+        result = study.result(
+            [split], done.state, done.epsilon, rounds=done.rounds, kept_round=done.kept_round, **findings
+        )
+        run.finish(result, recipe, study.method.trunk_file(done.state), done.state, cases)
     return result

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from cropfed.common.arrays import Array
+from cropfed.common.arrays import Array, Arrays
 from cropfed.common.files import StrPath, absolute
 from cropfed.common.progress import Progress
 from cropfed.common.recipe import Recipe
@@ -24,6 +24,7 @@ from cropfed.photos.collection import Collection, collect
 from cropfed.photos.layout import Listing, list_photos
 from cropfed.photos.store import Store
 from cropfed.photos.synthetic import is_synthetic
+from cropfed.report.gallery import Case, choose_cases
 from cropfed.report.run_folder import new_result
 
 
@@ -63,14 +64,21 @@ class Study:
     def right(self, probabilities: Array, indices: Array) -> Array:
         return np.asarray(probabilities.argmax(axis=1) == self.photos.labels[indices])
 
-    def score(self, probabilities: Array, indices: Array, *, curves: bool = False) -> Scores:
-        found = scores(tally(probabilities, self.photos.labels[indices]), self.photos.classes, curves=curves)
+    def cases(self, probabilities: Array, indices: Array) -> list[Case]:
+        paths = [self.photos.photos[index].path for index in indices]
+        return choose_cases(paths, self.photos.labels[indices], self.photos.groups[indices], probabilities)
+
+    def score(self, probabilities: Array, indices: Array, sure: Array | None = None) -> Scores:
+        """With `sure`, as for a model that the report shows in full: with its ROC curves and the share answered."""
+        counts = tally(probabilities, self.photos.labels[indices], sure)
+        found = scores(counts, self.photos.classes, curves=sure is not None)
         interval = accuracy_interval(self.right(probabilities, indices), self.photos.groups[indices])
         return found.model_copy(update={"interval": interval})
 
-    def result(self, splits: list[Split], epsilon: float | None, **findings: Any) -> Result:
+    def result(self, splits: list[Split], state: Arrays, epsilon: float | None, **findings: Any) -> Result:
         return new_result(
             self.recipe,
+            state,
             classes=self.photos.classes,
             synthetic=any(is_synthetic(photo.path) for photo in self.photos.photos),
             photos=self.photos.summary(),

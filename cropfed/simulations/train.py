@@ -39,21 +39,24 @@ def train_in_one_place(
         for number, split in enumerate(parts, 1):
             task = f"Fold {number} of {folds}" if folds else "Training"
             trained = train_here(study, split.train, split.val, split.test, partial(progress.update, task))
-            answers.append(study.method.probabilities(trained.state, study.examples(split.test)))
+            answers.append(study.method.verdicts(trained.state, study.examples(split.test)))
         if folds:
             whole = splits.with_validation(study.photos, recipe, splits.Split(np.zeros_like(parts[0].held_out)))
             report = partial(progress.update, "Training on all photos")
             trained = train_here(study, whole.train, whole.val, whole.test, report)
-        accuracies = [study.right(answer, split.test).mean() for answer, split in zip(answers, parts, strict=True)]
+        accuracies = [study.right(answer, split.test).mean() for (answer, _), split in zip(answers, parts, strict=True)]
+        probabilities, sure = map(np.concatenate, zip(*answers, strict=True))
+        tested = np.concatenate([split.test for split in parts])
         result = study.result(
             parts,
+            trained.state,
             trained.epsilon,
-            centralised=study.score(np.concatenate(answers), np.concatenate([s.test for s in parts]), curves=True),
+            centralised=study.score(probabilities, tested, sure),
             fold_accuracies=accuracies if folds else None,
             centralised_epochs=trained.epochs,
             kept_epoch=trained.kept_epoch,
         )
         trunk = study.method.trunk_file(trained.state)
         run.begin(recipe)
-        run.finish(result, recipe, trunk, trained.state)
+        run.finish(result, recipe, trunk, trained.state, [] if folds else study.cases(probabilities, tested))
     return result

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from cropfed.common.arrays import Array
+from cropfed.common.arrays import Array, Arrays
 from cropfed.common.progress import Progress
 from cropfed.common.result import Comparison, FarmResult, FarmScores, Scores
 from cropfed.learning.intervals import accuracy_interval, difference
+from cropfed.learning.own_model import adapt, own_accuracy
 from cropfed.partitions.dealing import Share
 from cropfed.partitions.splits import Split
+from cropfed.report.gallery import Case
 from cropfed.simulations.baselines import train_here
 from cropfed.simulations.study import Study
 
@@ -22,32 +24,39 @@ def judge(
     study: Study,
     split: Split,
     shares: Sequence[Share],
-    federated: Array,
+    shared: Arrays,
     epsilons: Sequence[float | None],
     progress: Progress,
-) -> dict[str, Any]:
-    """The result's keys that compare models, from the federated model's held-out probabilities."""
+) -> tuple[dict[str, Any], list[Case]]:
+    """The result's keys that compare models, and the federated model's cases for the report."""
     test, held_out, groups = split.test, study.examples(split.test), study.photos.groups[split.test]
-    findings: dict[str, Any] = {"federated": study.score(federated, test, curves=True), "farms": []}
+    findings: dict[str, Any] = {"farms": []}
+    models: dict[str, tuple[Scores, Array]] = {}
 
-    def marked(probabilities: Array) -> tuple[Scores, Array]:
-        return study.score(probabilities, test), study.right(probabilities, test)
+    def mark(name: str, state: Arrays) -> Array:
+        probabilities, sure = study.method.verdicts(state, held_out)
+        findings[name] = study.score(probabilities, test, sure)
+        models[name] = findings[name].model_copy(update={"roc": None}), study.right(probabilities, test)
+        return probabilities
 
-    models = {"federated": marked(federated)}
+    federated = study.method
+    cases = study.cases(mark("federated", shared), test)
     if study.recipe.baselines:
         study = study.without_privacy()  # Nothing leaves a baseline, and noise would only weaken it.
         central = train_here(study, split.train, split.val, test, partial(progress.update, "Centralised model"))
-        probabilities = study.method.probabilities(central.state, held_out)
-        models["centralised"] = marked(probabilities)
-        findings["centralised"] = study.score(probabilities, test, curves=True)
+        mark("centralised", central.state)
         findings |= {"centralised_epochs": central.epochs, "kept_epoch": central.kept_epoch}
 
     right_alone = np.zeros(len(test))
     for done, (share, epsilon) in enumerate(zip(shares, epsilons, strict=True)):
+        own = None
         if study.recipe.baselines:
             progress.update(_ALONE, done, len(shares))
-            state = train_here(study, share.train, share.val, test[:0]).state
-            models["alone"] = marked(study.method.probabilities(state, held_out))
+            state = train_here(study, share.train, share.val, test[:0], gauged=False).state
+            probabilities = study.method.probabilities(state, held_out)
+            models["alone"] = study.score(probabilities, test), study.right(probabilities, test)
+            adapted = adapt(federated, shared, study.examples(share.train))
+            own = own_accuracy(federated, study.examples(share.test), shared, adapted, (study.method, state))
             right_alone += models["alone"][1]
             progress.update(_ALONE, done + 1, len(shares))
         holds = study.photos.class_counts(share.train)
@@ -55,7 +64,9 @@ def judge(
         weights = np.array([*holds.values()])[held_out.labels] / np.bincount(held_out.labels)[held_out.labels]
         scores = {name: _with_own_mix(*model, groups, weights) for name, model in models.items()}
         counts = {"train_photos": len(share.train), "test_photos": len(share.test), "per_class": holds}
-        findings["farms"].append(FarmResult.model_validate({"name": share.name, "epsilon": epsilon} | counts | scores))
+        findings["farms"].append(
+            FarmResult.model_validate({"name": share.name, "epsilon": epsilon, "own": own} | counts | scores)
+        )
 
     if study.recipe.baselines:
         right_alone /= len(shares)
@@ -65,7 +76,7 @@ def judge(
             over_alone=difference(models["federated"][1], right_alone, groups),
             over_centralised=difference(models["federated"][1], models["centralised"][1], groups),
         )
-    return findings
+    return findings, cases
 
 
 def _with_own_mix(scores: Scores, right: Array, groups: Array, weights: Array) -> FarmScores:

@@ -102,6 +102,10 @@ class Relay:
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
 
+    def carrying(self):
+        """Whether a SuperNode has followed the supervisor's first contact."""
+        return len(self._open) > 2
+
     def sever(self):
         self.cut = True
         for each in self._open:

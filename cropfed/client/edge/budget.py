@@ -10,7 +10,7 @@ from cropfed.common.errors import CropfedError, DeclinedError
 from cropfed.common.files import write_atomically
 from cropfed.common.recipe import Recipe
 from cropfed.common.record import Record, parse_stored
-from cropfed.learning.privacy.accounting import Release, noise_for
+from cropfed.learning.privacy.accounting import Release
 from cropfed.learning.privacy.ledger import Entries, Ledger, spent
 
 _RESTORE = "Restore it from a copy. cropfed never starts a ledger again, as the spending would be forgotten."
@@ -51,7 +51,7 @@ class LifetimeLedger(Ledger):
         """For the whole run, so that a farm declines before it has spent much. Each release is checked again."""
         recipe = self._recipe
         if recipe.epsilon:
-            planned = Release(noise=noise_for(recipe.epsilon, recipe.delta) or math.inf)
+            planned = Release(noise=self.whole_noise())
         else:
             rate, steps = self.sampling(units)
             planned = Release(noise=recipe.noise_multiplier, rate=rate, times=steps * recipe.total_epochs)

@@ -46,7 +46,7 @@ def _take(home: FarmHome, address: str, notice: Notice) -> Notice:
 def _ask(settings: FarmSettings, address: str) -> Notice:
     trust = ssl.create_default_context(cadata=settings.authority)
     try:
-        headers = signed_headers(load_key(settings.key))
+        headers = signed_headers(load_key(settings.key), time.time())
         response = httpx.post(
             f"https://{address}{FLEET}{NOTICE}", headers=headers, verify=trust, timeout=_TIMEOUT_SECONDS
         )

@@ -19,8 +19,10 @@ from cropfed.common.errors import CropfedError, DeclinedError
 from cropfed.common.messages import DECLINED, Instruction, Reply, decode, encode
 from cropfed.common.recipe import Recipe
 from cropfed.common.steps import FINISH, HELLO, OFFER, SCORE
+from cropfed.learning.checks import LARGEST
 from cropfed.models.architectures import starts_pretrained
 from cropfed.models.footprint import require_memory
+from cropfed.models.head import is_misshapen
 from cropfed.models.shipping import trunk_name
 
 _log = logging.getLogger("cropfed")
@@ -48,8 +50,8 @@ def _answer(home: FarmHome, instruction: Instruction, state: Arrays) -> tuple[Re
     policy = _policy(home)
     if recipe.weights is not None or not instruction.run:
         raise DeclinedError("a run must have a name, and may not choose a file on the farm")
-    if not all(np.isfinite(array).all() for array in state.values()):
-        raise DeclinedError("the model that it was sent holds values that are not finite")
+    if not all(np.all(np.abs(array) <= np.float64(LARGEST)) for array in state.values()) or is_misshapen(state):
+        raise DeclinedError("the model that it was sent is misshapen, or holds values that are huge or not finite")
     if step != FINISH:
         policy.require_consent(recipe)
     if step == HELLO or (step == FINISH and recipe.method == "full"):

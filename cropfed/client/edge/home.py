@@ -1,13 +1,16 @@
 """A real farm's folder. Only its owner may enter."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from cropfed.common.errors import CropfedError
 from cropfed.common.files import write_atomically
 from cropfed.common.kit import Enrolment
-from cropfed.common.record import parse_stored
+from cropfed.common.record import Record, parse_stored
+from cropfed.common.result import OwnAccuracy
+from cropfed.report.text import counted, percent
 
 
 class FarmSettings(Enrolment):
@@ -17,6 +20,23 @@ class FarmSettings(Enrolment):
     """The address that the server last gave as its own. The owner may have the farm dial another."""
     announced: str | None = None
     """Where the server says that it is moving. It becomes `address` once the server answers there."""
+
+
+class OwnScores(Record):
+    """They never leave the farm."""
+
+    format: int = 1
+    run: str
+    received: datetime
+    accuracy: OwnAccuracy | None
+
+    def in_words(self) -> str:
+        if (own := self.accuracy) is None or not own.test_photos:
+            return "This farm has no held-out photo to score it on."
+        return (
+            f"On this farm's {counted(own.test_photos, 'held-out photo')}: shared {percent(own.shared)}, adapted "
+            f"{percent(own.adapted) if own.keeps_adapted else 'not kept'}, alone {percent(own.alone)}."
+        )
 
 
 @dataclass(frozen=True)
@@ -77,6 +97,10 @@ class FarmHome:
     @property
     def model(self) -> Path:
         return self.path / "model"
+
+    @property
+    def shared_model(self) -> Path:
+        return self.path / "shared-model"
 
     @property
     def scores(self) -> Path:

@@ -1,49 +1,52 @@
-"""What a farm keeps of a run: the finished model, and its score on the farm's own held-out photos."""
+"""What a farm keeps of a run: the finished model, adapted if that helps, and its scores on the farm's own photos."""
 
 import logging
+from collections import deque
 from datetime import UTC, datetime
 
-from cropfed.client.edge.home import FarmHome
+from cropfed.client.edge.home import FarmHome, OwnScores
 from cropfed.client.edge.intake import visit_for
 from cropfed.client.edge.policy import Policy
 from cropfed.common.arrays import Arrays
-from cropfed.common.errors import DeclinedError
+from cropfed.common.errors import CropfedError, DeclinedError
 from cropfed.common.files import write_atomically
 from cropfed.common.messages import Instruction
-from cropfed.common.record import Record
-from cropfed.common.result import Scores
-from cropfed.learning.methods import kept_method
-from cropfed.learning.metrics import group_sums, pooled_scores, tally
-from cropfed.models.head import head_of
+from cropfed.learning.examples import Examples
+from cropfed.learning.method import Method
+from cropfed.learning.methods import kept_method, method_for
+from cropfed.learning.own_model import adapt, own_accuracy
+from cropfed.learning.privacy.ledger import Ledger
 from cropfed.models.saved import save_model
 from cropfed.photos.synthetic import are_synthetic
-from cropfed.report.text import percent
-
-
-class OwnScores(Record):
-    """They never leave the farm."""
-
-    format: int = 1
-    run: str
-    received: datetime
-    test_photos: int
-    shared: Scores | None
 
 
 def keep_model(home: FarmHome, instruction: Instruction, state: Arrays, policy: Policy) -> None:
     """The trunk is the farm's approved one, or under `full` made here from the weights. The server sends no file."""
     recipe, classes = instruction.recipe, instruction.classes
-    method = kept_method(recipe, len(classes))
+    method, adapted, accuracy = kept_method(recipe, len(classes)), None, None
     try:
-        test = visit_for(home, instruction, policy, keep=False).whole.test.examples(classes)
-        counts = tally(method.probabilities(state, test), test.labels) | {"groups": group_sums(test.units)}
+        photos = visit_for(home, instruction, policy, keep=False).whole
     except DeclinedError:  # A farm with no photos can use the model all the same.
-        counts = {}
-    save_model(home.model, recipe, classes, method.trunk_file(state), head_of(state), synthetic=are_synthetic(classes))
-    shared, photos = pooled_scores(counts, classes), int(counts["confusion"].sum()) if counts else 0
-    own = OwnScores(run=instruction.run, received=datetime.now(UTC), test_photos=photos, shared=shared)
+        pass
+    else:
+        train, test = photos.train.examples(classes), photos.test.examples(classes)
+        adapted = adapt(method, state, train)
+        accuracy = own_accuracy(method, test, state, adapted, _alone(method, train))
+    trunk = method.trunk_file(state)
+    for folder, kept in ((home.shared_model, state), (home.model, adapted or state)):
+        save_model(folder, recipe, classes, trunk, kept, synthetic=are_synthetic(classes))
+    own = OwnScores(run=instruction.run, received=datetime.now(UTC), accuracy=accuracy)
     write_atomically(home.scores, own.model_dump_json(indent=1))
-    logging.getLogger("cropfed").info(
-        "The finished model is in %s. It gets %s of this farm's %s held-out photos right.",
-        *(home.model, percent(shared.accuracy if shared else None), photos),
-    )
+    logging.getLogger("cropfed").info("The finished model is in %s. %s", home.model, own.in_words())
+
+
+def _alone(method: Method, train: Examples) -> tuple[Method, Arrays] | None:
+    """Without noise, as it never leaves. Not under `full`, where it would hold the farm up as long as the run did."""
+    recipe = method.recipe.model_copy(update={"epsilon": None, "noise_multiplier": 0.0})
+    if recipe.method == "full" or not len(train):
+        return None
+    try:
+        alone = method_for(recipe, method.classes) if method.recipe.private else method
+        return alone, deque(alone.fit(train, Ledger(recipe)), 1)[0]
+    except CropfedError:  # The light install cannot train a `head`, though it can use one.
+        return None

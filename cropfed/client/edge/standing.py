@@ -5,9 +5,8 @@ import math
 from cropfed.client.edge import trunks
 from cropfed.client.edge.budget import read_lifetime
 from cropfed.client.edge.contact import ContactError, contact
-from cropfed.client.edge.home import FarmHome
+from cropfed.client.edge.home import FarmHome, OwnScores
 from cropfed.client.edge.intake import last_visit
-from cropfed.client.edge.keepsake import OwnScores
 from cropfed.client.edge.policy import read_policy
 from cropfed.common.locks import is_held
 from cropfed.common.record import Record, parse_stored

@@ -1,13 +1,19 @@
-"""From releases to ε and back, with dp-accounting's Rényi accountant."""
+"""From releases to ε and back, with dp-accounting.
+
+Sums over all units compose into one Gaussian mechanism, whose ε is known exactly. With any sampled release among them,
+the Rényi accountant bounds it.
+"""
 
 import logging
-from collections.abc import Iterable
+import math
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import Any
 
 from cropfed.common.record import Record
 
 _MOST_NOISE = 1e4
+_ROUNDING = 1 + 1e-6
 
 
 class Release(Record):
@@ -18,7 +24,13 @@ class Release(Record):
     times: int = 1
 
 
-def epsilon_of(releases: Iterable[Release], delta: float) -> float:
+def epsilon_of(releases: Collection[Release], delta: float) -> float:
+    import dp_accounting
+
+    if not releases:
+        return 0.0
+    if all(each.rate == 1 for each in releases):
+        return float(dp_accounting.get_epsilon_gaussian(_precision(releases) ** -0.5, delta))
     return float(_accountant().compose(_event(releases)).get_epsilon(delta))
 
 
@@ -34,12 +46,19 @@ def noise_for(
 
     if epsilon_of(with_noise(_MOST_NOISE), delta) > epsilon:
         return None
+    if all(each.rate == 1 for each in with_noise(1)):
+        room = (_ROUNDING * float(dp_accounting.get_sigma_gaussian(epsilon, delta))) ** -2 - _precision(spent)
+        return math.sqrt(times / room) if room > 0 else None
     guess = dp_accounting.LowerEndpointAndGuess(0.02, 2.0)
     return float(
         dp_accounting.calibrate_dp_mechanism(
             _accountant, lambda noise: _event(with_noise(noise)), epsilon, delta, guess, tol=1e-3
         )
     )
+
+
+def _precision(releases: Iterable[Release]) -> float:
+    return sum(each.times / each.noise**2 for each in releases)
 
 
 def _accountant() -> Any:

@@ -12,12 +12,14 @@ from cropfed.common.errors import CropfedError, DeclinedError
 from cropfed.common.files import write_atomically
 from cropfed.common.recipe import Recipe
 from cropfed.common.record import Record, parse_stored
+from cropfed.learning.examples import Examples
 from cropfed.learning.privacy.accounting import Release, epsilon_of, noise_for
 from cropfed.learning.privacy.noise import gaussian
 
-# Shares of the Rényi budget under `epsilon`, and multiples of the noise under `noise_multiplier`.
-_COUNT_SHARE, _COUNT_NOISE = 0.02, 4.0
-_MEAN_SHARE, _MEAN_NOISE = 0.1, 2.0
+SHARES = {"count": 0.02, "mean": 0.1, "check": 0.06}
+"""What each statistic takes of the budget under `epsilon`, counted in 1 / noise²."""
+_MULTIPLES = {"count": 4.0, "mean": 2.0, "check": 3.0}  # Of the steps' noise, under `noise_multiplier`.
+_KEPT_FOR_CHECK = 2.001 * SHARES["check"]
 _USELESS_RISE = 4.0
 
 
@@ -70,25 +72,32 @@ class Ledger:
         """Drawn once. The true count never sets a sampling rate, a number of steps or a weight."""
         with self._held():
             if self._entries.units is None:
-                noise = self._spend_on_statistic(_COUNT_SHARE, _COUNT_NOISE)
+                noise = self._spend_on_statistic("count")
                 self._write(units=math.ceil(max(units + noise * float(gaussian(1)[0]), noise)))
             return self._entries.units or 1
 
-    def spend_on_mean(self) -> float:
+    def count_of(self, examples: Examples) -> int:
+        """A farm's weight: its photos, or in a private run its noisy number of units."""
+        return self.noisy_units(examples.unit_count) if self._recipe.private else len(examples)
+
+    def whole_noise(self) -> float:
+        """For one sum that took the whole budget."""
+        recipe = self._recipe
+        if (noise := noise_for(recipe.epsilon, recipe.delta) if recipe.epsilon else recipe.noise_multiplier) is None:
+            raise self._no_room()
+        return noise
+
+    def spend_on(self, statistic: str) -> float:
         """The noise for one sum of vectors no longer than 1."""
         with self._held():
-            return self._spend_on_statistic(_MEAN_SHARE, _MEAN_NOISE)
+            return self._spend_on_statistic(statistic)
 
     def spend_on_scores(self) -> float:
         """The noise for one sum over the held-out units. It takes all of their budget."""
-        recipe = self._recipe
         with self._held():
             if self._entries.held_out:
                 raise DeclinedError("it has sent its scores for this run, and their budget is spent")
-            noise = noise_for(recipe.epsilon, recipe.delta) if recipe.epsilon else recipe.noise_multiplier
-            if noise is None:
-                raise self._no_room()
-            self._write(held_out=(Release(noise=noise),))
+            self._write(held_out=(Release(noise=(noise := self.whole_noise())),))
         return noise
 
     def sampling(self, units: int) -> tuple[float, int]:
@@ -98,28 +107,36 @@ class Ledger:
 
     def spend_on_epoch(self, units: int, epochs_left: int) -> Epoch:
         noisy_units, (rate, steps) = self.noisy_units(units), self.sampling(units)
+        return Epoch(steps, rate, self._spend_on_steps(rate, steps, steps * epochs_left), rate * noisy_units)
+
+    def spend_on_step(self, steps_left: int) -> float:
+        """The noise for one step on all units."""
+        return self._spend_on_steps(1.0, 1, max(1, steps_left))
+
+    def _spend_on_steps(self, rate: float, steps: int, needed: int) -> float:
         with self._held():
-            earlier, needed = self._entries.steps, steps * epochs_left
+            earlier = self._entries.steps
             noise = self._recipe.noise_multiplier or self._calibrate(rate, needed)
             times = steps
             if earlier and (earlier[-1].noise, earlier[-1].rate) == (noise, rate):
                 earlier, times = earlier[:-1], earlier[-1].times + steps
             self._write(steps=(*earlier, Release(noise=noise, rate=rate, times=times)), covered=needed - steps)
-        return Epoch(steps, rate, noise, rate * noisy_units)
+        return noise
 
     def _calibrate(self, rate: float, needed: int) -> float:
         """For the rest of the run. After a round that had to be repeated, less is left and the noise rises."""
         recipe, entries = self._recipe, self._entries
         if entries.steps and entries.steps[-1].rate == rate and entries.covered >= needed:
             return entries.steps[-1].noise
-        noise = noise_for(recipe.epsilon, recipe.delta, entries.training, rate, needed)
+        check = Release(noise=self.whole_noise() / math.sqrt(_KEPT_FOR_CHECK))
+        noise = noise_for(recipe.epsilon, recipe.delta, (*entries.training, check), rate, needed)
         if noise is None or (entries.steps and noise > _USELESS_RISE * entries.steps[0].noise):
             raise self._no_room()
         return noise
 
-    def _spend_on_statistic(self, share: float, multiple: float) -> float:
+    def _spend_on_statistic(self, name: str) -> float:
         recipe = self._recipe
-        noise = recipe.noise_multiplier * multiple or (noise_for(recipe.epsilon, recipe.delta) or 0) / math.sqrt(share)
+        noise = self.whole_noise() * (SHARES[name] ** -0.5 if recipe.epsilon else _MULTIPLES[name])
         statistics = (*self._entries.statistics, Release(noise=noise))
         if recipe.epsilon and epsilon_of(statistics + self._entries.steps, recipe.delta) > recipe.epsilon:
             raise self._no_room()
@@ -131,8 +148,8 @@ class Ledger:
         if not self._entries.steps:
             return DeclinedError(f"No usable noise gives ε = {recipe.epsilon:g} at δ = {recipe.delta:g}. Raise either.")
         return DeclinedError(
-            f"The budget of ε = {recipe.epsilon:g} is spent. To keep the model so far, resume with --rounds set to the "
-            "finished rounds."
+            f"The budget of ε = {recipe.epsilon:g} is spent. To keep the model so far, resume with the run's "
+            "recipe.yaml and --rounds set to the finished rounds."
         )
 
     @contextmanager

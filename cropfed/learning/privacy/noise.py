@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from cropfed.common.arrays import Array
+from cropfed.common.arrays import Array, Arrays
 
 _PAIRS_AT_ONCE = 2**15  # Small enough to stay in the processor's cache.
 _ZEROS = memoryview(bytes(12 * _PAIRS_AT_ONCE))
@@ -41,6 +41,12 @@ def gaussian(count: int) -> Array:
             wave(angle, out=row)
             row *= radius
     return noise.ravel()[:count]
+
+
+def noisy_sums(sums: Arrays, noise: float, count: int) -> Arrays:
+    """As a farm sends them: with noise, beside the noise's variance, and as means over its noisy count."""
+    noisy = {name: total + noise * gaussian(total.size).reshape(total.shape) for name, total in sums.items()}
+    return {name: total / count for name, total in (noisy | {"variance": np.array([noise**2])}).items()}
 
 
 class NoiseSupply:

@@ -140,6 +140,7 @@ def _result(job: Job, final: Checkpoint, rounds: list[Round], has_model: dict[st
     names = dict.fromkeys([*job.farms, *(name for log in rounds for name in log.trained)])
     return new_result(
         recipe,
+        final.state,
         recipe.epsilon or max(epsilons.values(), default=None),
         simulated=False,
         synthetic=are_synthetic(job.classes),

@@ -1,0 +1,27 @@
+"""A federation's arithmetic without Flower, for measurements that need hundreds of runs."""
+
+from collections.abc import Sequence
+
+from cropfed.common.arrays import Arrays
+from cropfed.learning.examples import Examples
+from cropfed.learning.method import Method, WeightedMean
+from cropfed.learning.privacy.ledger import Ledger
+from cropfed.learning.stage import Turn
+
+
+def federate(method: Method, farms: Sequence[Examples]) -> Arrays:
+    """Each farm has its own ledger and adds its own noise. Method `exact` only."""
+    state, ledgers = method.start(), [Ledger(method.recipe) for _ in farms]
+
+    def take(step: str, number: int) -> Arrays:
+        stage, mean = method.stage_of(step), WeightedMean()
+        for examples, ledger in zip(farms, ledgers, strict=True):
+            mean.add(stage.contribute(step, state, examples, Turn(ledger, round=number)), ledger.count_of(examples))
+        return stage.combine(step, state, mean.result(), mean.count)
+
+    for number in range(1, method.recipe.total_rounds + 1):
+        for step in method.steps(number):
+            state = take(step, number)
+    for step in method.gauge.steps(state):
+        state = take(step, method.recipe.total_rounds)
+    return state

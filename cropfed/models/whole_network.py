@@ -1,0 +1,48 @@
+"""A saved model as one Keras network of standard layers, from pixels to probabilities and doubt."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cropfed.common.arrays import Array
+from cropfed.common.backend import keras
+from cropfed.common.errors import CropfedError
+from cropfed.common.recipe import Recipe
+from cropfed.models.doubt import doubt, pixel_doubt
+from cropfed.models.head import Maths, logits
+from cropfed.models.networks import build_trunk
+from cropfed.models.saved import SavedModel
+from cropfed.models.trainable import trainable_trunk
+
+
+def whole_network(model: SavedModel, weights: Path | None) -> Any:
+    trunk, maths = _trunk(model, weights), Maths(keras.ops, _dense)
+    pixels, features = trunk.inputs[0], trunk.outputs[0]
+    probabilities = keras.layers.Softmax(name="probabilities")(logits(model.head, features, maths))
+    code = keras.ops.maximum(doubt(model.head, features, probabilities, maths), pixel_doubt(pixels, maths))
+    return keras.Model(pixels, [probabilities, keras.layers.Identity(name="doubt")(keras.ops.cast(code, "float32"))])
+
+
+def _trunk(model: SavedModel, weights: Path | None) -> Any:
+    card = model.card
+    if card.recipe is None and card.method == "full":
+        raise CropfedError(
+            "This model has format 1, which keeps no Keras weights. Run its training again with --resume."
+        )
+    settings = card.recipe or card.model_dump(include={"model", "method", "features"}) | dict(card.preparation)
+    recipe = Recipe.model_validate(settings | {"weights": weights and str(weights)})
+    if recipe.method != "full":
+        return build_trunk(recipe)
+    trunk, variables = trainable_trunk(recipe)
+    for name, variable in variables.items():
+        variable.assign(model.head[name])
+    return trunk
+
+
+def _dense(rows: Any, kernel: Array) -> Any:
+    """As a layer's weights, a matrix is stored in binary and can be quantised."""
+    layer = keras.layers.Dense(kernel.shape[1], use_bias=False, kernel_initializer="zeros")
+    product = layer(rows)
+    layer.set_weights([kernel.astype(np.float32)])
+    return product

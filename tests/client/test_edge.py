@@ -1,0 +1,127 @@
+"""A real farm's own rules, without a network."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import cropfed
+from cropfed.client.edge import doorman
+from cropfed.client.edge.budget import Lifetime, LifetimeLedger, read_lifetime, write_lifetime
+from cropfed.client.edge.home import FarmHome
+from cropfed.client.edge.policy import TEMPLATE, Policy, read_policy
+from cropfed.client.edge.register import Register
+from cropfed.client.edge.small_numbers import safe_to_use
+from cropfed.common.errors import CropfedError, DeclinedError
+from cropfed.common.messages import Instruction
+from cropfed.common.recipe import Recipe
+from cropfed.models.shipping import digest_in
+from cropfed.photos.synthetic import CLASSES, draw_leaves
+from tests.helpers import collection
+
+UNITS = {str(photo): photo // 2 for photo in range(40)}
+some_photos = st.sets(st.sampled_from(list(UNITS)))
+
+
+def count(digests):
+    return len({UNITS[digest] for digest in digests})
+
+
+@given(some_photos, st.lists(st.sets(st.sampled_from(list(UNITS)), max_size=7), max_size=6))
+def test_no_run_has_a_few_units_or_differs_from_the_last_by_a_few(photos, changes):
+    last = set()
+    for change in [set(), *changes]:
+        photos = photos ^ change
+        used = safe_to_use(photos, last, UNITS, 5)
+        assert used <= photos and not 0 < count(used) < 5 and not 0 < count(used ^ last) < 5
+        assert used == photos or count(photos) < 5 or count(photos ^ last) < 5
+        last = used
+
+
+def test_a_photo_keeps_its_unit_and_side_when_a_new_one_joins_two_groups():
+    first = Register().with_photos(collection([0] * 200, list(range(200))), 0.2)
+    assert 25 < len(first.held_out) < 55
+    trained = next(digest for digest, unit in first.units.items() if unit not in first.held_out)
+    tested = next(digest for digest, unit in first.units.items() if unit in first.held_out)
+    groups = [int(trained) if str(index) == tested else index for index in range(200)] + [int(trained)]
+    second = first.with_photos(collection([0] * 201, groups), 0.9)
+    assert second.units == first.units | {"200": first.units[tested]} and second.held_out == first.held_out
+
+
+def test_the_template_is_the_default_policy_and_an_empty_budget_is_refused(tmp_path):
+    path = tmp_path / "policy.yaml"
+    path.write_text(TEMPLATE, "utf-8")
+    assert read_policy(path) == Policy()
+    path.write_text("budget: 8\nunmasked: No\npublic: Usage, count")
+    assert read_policy(path) == Policy(budget=8, public=("usage", "count"))
+    for text in ("budget:", "budget: -1", "budget: .nan", "", "format: 2"):
+        path.write_text(text)
+        with pytest.raises(CropfedError, match=r"policy\.yaml"):
+            read_policy(path)
+
+
+def test_a_lifetime_budget_composes_over_runs_and_then_declines(tmp_path):
+    path, policy, recipe = tmp_path / "ledger.json", Policy(budget=3), Recipe(epsilon=2)
+    write_lifetime(path, Lifetime(runs={}))
+    totals = []
+    for run in ("a", "b"):
+        LifetimeLedger(recipe, path, run, policy).require_room(100)
+        for left in range(5, 0, -1):
+            LifetimeLedger(recipe, path, run, policy).spend_on_step(left)
+        totals.append(read_lifetime(path).epsilon(1e-5))
+    assert 1.8 < totals[0] <= 2 and 2.6 < totals[1] <= 3
+    before, third = path.read_bytes(), LifetimeLedger(recipe, path, "c", policy)
+    for spend in (lambda: third.require_room(100), lambda: third.spend_on_step(1)):
+        with pytest.raises(DeclinedError, match=r"no room for this run: 2\.\d+ is spent"):
+            spend()
+    assert path.read_bytes() == before
+
+    third.record_unbounded()
+    with pytest.raises(DeclinedError, match="without noise"):
+        LifetimeLedger(recipe, path, "d", Policy(budget=100)).require_room(100)
+    path.write_bytes(before[:50])
+    with pytest.raises(DeclinedError, match="never reset"):
+        third.spend_on_step(1)
+
+
+@pytest.fixture
+def ask(tmp_path):
+    photos = draw_leaves(tmp_path / "photos", 12)
+    for path in sorted((photos / CLASSES[0]).iterdir())[3:]:
+        path.unlink()
+    [kit] = cropfed.Server(tmp_path / "server").init("localhost:1", CLASSES, invite="north")
+    cropfed.Farm(tmp_path / "farm").join(kit, photos)
+    home = FarmHome(tmp_path / "farm")
+    home.policy.write_text("unmasked: true")
+    usual = {"round": 1, "classes": CLASSES, "run": "ab", "trunk": digest_in(next(home.trunks.iterdir()).name)}
+    return lambda step, state=None, **given: doorman._answer(
+        home, Instruction(step=step, **{"recipe": Recipe()} | usual | given), state or {}
+    )
+
+
+def test_a_class_of_a_few_units_is_held_back_and_the_owner_is_told(ask, caplog):
+    _, arrays = ask("moments")
+    assert arrays["y"][0] == 0 and not arrays["xy"][:, 0].any() and arrays["y"][1:].all()
+    assert f"of '{CLASSES[0]}': there are fewer than 5 units" in caplog.text
+
+
+def test_what_a_server_cannot_make_a_farm_do(ask, tmp_path):
+    for changes, words in (
+        ({"recipe": Recipe(weights="/etc/passwd")}, "may not choose a file"),
+        ({"recipe": Recipe(model="../../policy")}, "bad value"),
+        ({"recipe": Recipe(secure=True)}, "unmasked reply in a masked run"),
+        ({"recipe": Recipe(epsilon=1)}, "no step 'moments'"),
+        ({"recipe": Recipe(method="head", epsilon=1)}, "no step 'moments'"),
+        ({"state": {"w": np.array([np.nan])}}, "not finite"),
+    ):
+        with pytest.raises(CropfedError, match=words):
+            ask("moments", **changes)
+    with pytest.raises(DeclinedError, match="too little noise"):
+        ask("centre", recipe=Recipe(method="head", noise_multiplier=1e-3))
+    with pytest.raises(DeclinedError, match="not the file that its name says"):
+        ask("offer", {"trunk": np.zeros(9, np.uint8)}, trunk="0" * 64)
+    assert ask("moments", recipe=Recipe(size=96))[0].lacks_trunk
+    with next((tmp_path / "farm/trunks").iterdir()).open("ab") as trunk:
+        trunk.write(b"x")
+    reply, arrays = ask("moments")
+    assert reply.lacks_trunk and not arrays
