@@ -9,7 +9,7 @@ from cropfed.learning.privacy.ledger import Ledger
 from cropfed.learning.stage import Turn
 
 
-def federate(method: Method, farms: Sequence[Examples]) -> Arrays:
+def federate_here(method: Method, farms: Sequence[Examples]) -> Arrays:
     """Each farm has its own ledger and adds its own noise. Method `exact` only."""
     state, ledgers = method.start(), [Ledger(method.recipe) for _ in farms]
 

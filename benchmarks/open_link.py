@@ -19,5 +19,5 @@ if __name__ == "__main__":
     for member in server.link.members().values():
         member.allowances["other apps"] = 2**30
     options = {"host": "127.0.0.1", "port": int(sys.argv[1]), "log_level": "critical"}
-    threading.Thread(target=uvicorn.run, args=(server.link.app,), kwargs=options, daemon=True).start()
+    threading.Thread(target=uvicorn.run, args=(server.link.whole,), kwargs=options, daemon=True).start()
     server.run()

@@ -10,7 +10,7 @@ from cropfed.client.app import respond
 from cropfed.common.messages import Instruction, Reply, decode, encode
 from cropfed.common.steps import HELLO, SCORE
 
-NAN, SHAPE, COUNT, CRASH, GARBAGE, SLOW, MOST_CRASH, CRASH_IN_ROUND_3, SCALED = range(1000, 1009)
+NAN, SHAPE, COUNT, CRASH, GARBAGE, SLOW, MOST_CRASH, CRASH_IN_ROUND_3, SCALED, HUGE = range(1000, 1010)
 
 app = ClientApp()
 
@@ -27,7 +27,7 @@ def misbehave(message, context):
     if fault == CRASH_IN_ROUND_3 and instruction.round == 3 and not instruction.recipe.quorum:
         raise RuntimeError("power cut")
     honest = respond(message, context)
-    if place != 1 or instruction.step in (HELLO, SCORE) or honest.has_error():
+    if place != 1 or instruction.step in (HELLO, SCORE, "spread", "tally") or honest.has_error():
         return honest
     reply, arrays = decode(Reply, honest.content)
     first = next(iter(arrays))
@@ -35,6 +35,8 @@ def misbehave(message, context):
         arrays[first] = arrays[first] * np.nan
     elif fault == SHAPE:
         arrays[first] = np.ones(1)
+    elif fault == HUGE:
+        arrays[first] = np.zeros(2 * 10**6)
     elif fault == COUNT:
         reply = reply.model_copy(update={"count": 10**12})
     elif fault == CRASH:

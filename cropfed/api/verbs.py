@@ -24,12 +24,13 @@ def simulate(
     recipe: "StrPath | Recipe" = "default",
     groups: StrPath | None = None,
     workers: int | None = None,
+    ray_address: str | None = None,
     overwrite: bool = False,
     resume: bool = False,
     progress: Progress = SILENT,
     **settings: Any,
 ) -> "Result":
-    """Federate `photos` on this machine and write the run to `out`. `settings` override recipe keys."""
+    """Federate `photos` on this machine or a Ray cluster, and write `out`. `settings` override recipe keys."""
     from cropfed.simulations.engine import OwnEngine
     from cropfed.simulations.simulate import simulate_federation
     from cropfed.simulations.study import listing_for
@@ -40,7 +41,7 @@ def simulate(
         listing_for(photos, resolved),
         absolute(out),
         resolved,
-        lambda final: OwnEngine(final.farms, plan_workers(final, workers)),
+        lambda final: OwnEngine(final.farms, plan_workers(final, workers, ray_address)),
         groups=optional(groups),
         overwrite=overwrite,
         resume=resume,

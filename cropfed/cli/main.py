@@ -87,6 +87,9 @@ def simulate(
     recipe: o.RecipeName = "default",
     groups: o.Groups = None,
     workers: o.Workers = None,
+    ray_address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Run the farms on this Ray cluster.")
+    ] = None,
     overwrite: o.Overwrite = False,
     resume: o.Resume = False,
     **settings: Any,
@@ -99,6 +102,7 @@ def simulate(
             recipe=recipe,
             groups=groups,
             workers=workers,
+            ray_address=ray_address,
             overwrite=overwrite,
             resume=resume,
             progress=bars,

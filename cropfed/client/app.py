@@ -1,5 +1,6 @@
 """The ClientApp."""
 
+import os
 from pathlib import Path
 
 from flwr.app import Context, Error, Message, MetricRecord, RecordDict
@@ -27,6 +28,7 @@ def respond(message: Message, context: Context) -> Message:
     instruction, state = decode(Instruction, message.content)
     path = Handover.of(context).holding(instruction.job, int(context.node_config["partition-id"]))
     holding = Holding.model_validate_json(path.read_bytes())
+    os.environ["CROPFED_CACHE"] = str(holding.cache)
     try:
         reply, arrays = answer(holding, Ledger(instruction.recipe, holding.ledger), instruction, state)
     except CropfedError as error:

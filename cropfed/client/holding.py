@@ -13,3 +13,5 @@ class Holding(Record):
     test: StoredPhotos
     ledger: Path
     masks: Path
+    cache: Path | None = None
+    """For a worker on a Ray cluster, which is not started with the simulation's environment."""

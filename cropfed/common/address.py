@@ -31,5 +31,9 @@ class Address:
         except ValueError:
             return None
 
+    @property
+    def is_loopback(self) -> bool:
+        return self.ip.is_loopback if self.ip else self.host == "localhost"
+
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

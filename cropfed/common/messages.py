@@ -1,11 +1,13 @@
 """What crosses between server and farm: a typed header and named arrays, with one encoder and one decoder."""
 
 from typing import Annotated, Literal, TypeVar
-from zipfile import BadZipFile
 
+import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from flwr.common.constant import ErrorCode
 from pydantic import Field
+from safetensors import SafetensorError
+from safetensors import numpy as safetensors
 
 from cropfed.common.arrays import Arrays
 from cropfed.common.errors import DeclinedError
@@ -19,8 +21,8 @@ _MESSAGE_TYPES = {HELLO: "query", OFFER: "query", FINISH: "query", SCORE: "evalu
 
 DECLINED = ErrorCode.MOD_FAILED_PRECONDITION
 UNREACHED = ErrorCode.NODE_UNAVAILABLE
-LIMITS = "limits"
-"""A record beside an instruction: the seconds and bytes that its reply may take."""
+HEADER = "header"
+"""Beside an instruction, this record also holds the `seconds` and `bytes` that its reply may take."""
 
 Hex32 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Box = Annotated[str, Field(pattern=r"^[0-9a-f]{160}$")]
@@ -87,35 +89,33 @@ H = TypeVar("H", Instruction, Reply)
 
 
 def encode(header: Instruction | Reply, arrays: Arrays | ArrayRecord) -> RecordDict:
-    return RecordDict(
-        {
-            "header": ConfigRecord({"cropfed": VERSION, "json": header.model_dump_json(exclude_defaults=True)}),
-            "arrays": arrays if isinstance(arrays, ArrayRecord) else array_record(arrays),
-        }
-    )
+    fields = ConfigRecord({"cropfed": VERSION, "json": header.model_dump_json(exclude_defaults=True)})
+    record = arrays if isinstance(arrays, ArrayRecord) else bundled(arrays)
+    return RecordDict({HEADER: fields, "arrays": record} if record else {HEADER: fields})
 
 
-def array_record(arrays: Arrays) -> ArrayRecord:
-    return ArrayRecord({name: Array(array) for name, array in arrays.items()})
+def bundled(arrays: Arrays) -> ArrayRecord:
+    """As one safetensors file, which can hold nothing but numbers. Flower would make two requests for each array."""
+    if not arrays:
+        return ArrayRecord()
+    content = safetensors.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+    return ArrayRecord({"all": Array("uint8", (len(content),), "safetensors", content)})
 
 
 def header_of(kind: type[H], content: RecordDict) -> H:
-    fields = content.config_records["header"]
+    fields = content.config_records[HEADER]
     if not works_with(version := str(fields["cropfed"])):
         raise DeclinedError(f"cropfed {VERSION} cannot work with {version!r:.20}. Install the same on both sides")
     return kind.model_validate_json(str(fields["json"]))
 
 
 def decode(kind: type[H], content: RecordDict) -> tuple[H, Arrays]:
-    """Raises ValueError on anything malformed. Flower reads arrays with pickles turned off."""
+    """Raises ValueError on anything malformed."""
     try:
         header = header_of(kind, content)
-        arrays = {name: array.numpy() for name, array in content.array_records["arrays"].items()}
-        if not all(hasattr(array, "dtype") for array in arrays.values()):  # NumPy also opens zip files.
-            raise TypeError("not an array")
-    except (KeyError, TypeError, EOFError, MemoryError, BadZipFile) as error:
+        return header, safetensors.load(content.array_records["arrays"]["all"].data) if "arrays" in content else {}
+    except (KeyError, TypeError, SafetensorError) as error:
         raise ValueError(f"malformed message: {error!r}") from error
-    return header, arrays
 
 
 def size_of(content: RecordDict) -> int:

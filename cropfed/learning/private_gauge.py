@@ -19,6 +19,7 @@ _CENTRE, _CLASSES, _GAPS = 0.3, 0.4, 0.3
 _BINS = 48
 _FROM_CENTRE, _FROM_CLASS = np.geomspace(0.05, 2, _BINS + 1), np.linspace(0, 1.2, _BINS + 1)
 _SCALES = 2 ** np.linspace(-2, 2, 7)
+_SOFTENING = 20.0
 _WIDTHS, _CAUTION, _TAIL = 3.0, 0.9, 0.03
 _ENOUGH = 8  # Units for a limit, in deviations of the noise on one bin.
 
@@ -56,9 +57,11 @@ class PrivateGauge(Stage):
         reach = _upper_end(sums["centre"], _CENTRE**0.5 * count, noise, _FROM_CENTRE)
         totals = _CLASSES**0.5 * state[PLAN + "units"]
         limits = [_upper_end(*each, noise, _FROM_CLASS) for each in zip(sums["classes"], totals, strict=True)]
-        # The scale nearest 1 at which confidence and accuracy agree to within the noise.
+        # Of the scales at which confidence and accuracy agree to within the noise, the one nearest the usual:
+        # 1, or less where the noise is large beside the count, as the head is then mostly noise too.
         excess = np.maximum(np.abs(sums["gaps"]) / noise - 2, 0)
-        scale = _SCALES[np.argmin(excess + 0.5 * np.abs(np.log2(_SCALES)))]
+        usual = -_SOFTENING * noise / count
+        scale = _SCALES[np.argmin(excess + 0.5 * np.abs(np.log2(_SCALES) - usual))]
         return state | prefixed(CHECK, {"reach": np.array(reach), "limits": np.array(limits), "scale": scale})
 
 

@@ -16,6 +16,7 @@ from cropfed.common.environment import usable_cores
 from cropfed.common.progress import SILENT, Progress
 from cropfed.common.recipe import Preparation
 from cropfed.photos.decode import BadPhotoError, PhotoFile
+from cropfed.photos.pruning import prune_features
 from cropfed.photos.store import Store
 
 _BATCH = 32
@@ -71,6 +72,7 @@ def fill_stores(
     paths: Sequence[Path], encoders: Sequence[CachedEncoder], progress: Progress = SILENT
 ) -> list[str | BadPhotoError]:
     """Make sure that each store has a row for each good file. Returns each file's digest or fault."""
+    prune_features()
     outcomes: list[str | BadPhotoError] = []
     unwritten: list[list[Entry]] = [[] for _ in encoders]
     for batch in encode_files(paths, encoders, [set(encoder.store.costs()) for encoder in encoders]):

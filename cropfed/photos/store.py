@@ -1,8 +1,9 @@
 """The feature cache: one array for each photo's content, with the time that it took to compute."""
 
+import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,6 +54,8 @@ class Store:
         try:
             with closing(sqlite3.connect(path, timeout=_LOCK_WAIT_SECONDS)) as db, db:
                 db.execute(_SCHEMA)
+                with suppress(OSError):
+                    os.utime(path)  # Reading counts as use, for pruning.
                 yield db
         except sqlite3.DatabaseError as error:
             raise CropfedError(

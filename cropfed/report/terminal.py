@@ -53,7 +53,7 @@ def print_inspection(console: Console, found: "Inspection") -> None:
     print_table(console, ["Class", "Photos"], [[name, f"{count:,}"] for name, count in photos.per_class.items()])
     say(
         console,
-        f"{counted(photos.used, 'photo')} in {counted(photos.groups or 0, 'group')}. Copies of another photo: "
+        f"{counted(photos.used or 0, 'photo')} in {counted(photos.groups or 0, 'group')}. Copies of another photo: "
         f"{photos.copies:,}, of which identical: {photos.identical:,}.",
     )
     _print_skipped(console, photos.skipped)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from flwr.app import Message, MetricRecord
+from flwr.app import Message
 from flwr.app.constants import DEFAULT_TTL
 from flwr.serverapp import Grid
 
@@ -14,11 +14,11 @@ from cropfed.common.errors import DeclinedError
 from cropfed.common.limits import HEADER_BYTES
 from cropfed.common.messages import (
     DECLINED,
-    LIMITS,
+    HEADER,
     UNREACHED,
     Instruction,
     Reply,
-    array_record,
+    bundled,
     decode,
     encode,
     size_of,
@@ -61,10 +61,10 @@ def exchange(
     grid: Grid, instructions: Mapping[int, Instruction], state: Arrays, patience: Patience
 ) -> Iterator[Answer | str]:
     """Each node's answer or the reason for none, in the order given, so that sums are repeatable."""
-    arrays, messages, sent = array_record(state), [], {}
+    arrays, messages, sent = bundled(state), [], {}
     for node, instruction in instructions.items():
         content = encode(instruction, arrays)
-        content[LIMITS] = MetricRecord({"seconds": patience.seconds, "bytes": patience.most_bytes})
+        content.config_records[HEADER].update({"seconds": patience.seconds, "bytes": patience.most_bytes})
         sent[node], lifetime = size_of(content), DEFAULT_TTL + patience.seconds
         messages.append(Message(content, node, instruction.message_type, ttl=lifetime, group_id=str(instruction.round)))
     waiting = dict(zip(grid.push_messages(messages), instructions, strict=True))

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 
-from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAdam, FedMedian
 
 from cropfed.common.arrays import Arrays
-from cropfed.common.messages import array_record
 from cropfed.common.recipe import Recipe
 from cropfed.models.head import STATISTIC
 
@@ -34,7 +33,7 @@ def server_step(recipe: Recipe, number: int, state: Arrays, pooled: Arrays, memo
 
 
 def _as_message(arrays: Arrays, count: int) -> Message:
-    record = array_record(arrays)
+    record = ArrayRecord({name: Array(array) for name, array in arrays.items()})
     return Message(RecordDict({"arrays": record, "metrics": MetricRecord({"num-examples": count})}), 0, "train")
 
 

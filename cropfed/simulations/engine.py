@@ -13,10 +13,10 @@ from typing import Protocol, Self
 
 from cropfed.common.bundle import thin_app
 from cropfed.common.errors import CropfedError, needs_full_install
-from cropfed.common.files import write_atomically
+from cropfed.common.files import cache_folder, write_atomically
 from cropfed.common.handover import Handover
 from cropfed.server.job import Job
-from cropfed.simulations.isolation import flower_environment
+from cropfed.simulations.isolation import cluster_environment, flower_environment
 from cropfed.simulations.workers import Workers
 
 # Ray keeps sockets about 75 characters below its folder, and a socket's path may have 103.
@@ -45,7 +45,9 @@ class OwnEngine:
 
     def __enter__(self) -> Self:
         too_long = os.name == "posix" and len(tempfile.gettempdir()) > _LONGEST_TEMP_PATH
-        folder = Path(tempfile.mkdtemp(prefix="cropfed-", dir="/tmp" if too_long else None))
+        # A cluster's workers must see the folder, and they share the cache.
+        parent = cache_folder("clusters") if self._workers.cluster else "/tmp" if too_long else None
+        folder = Path(tempfile.mkdtemp(prefix="cropfed-", dir=parent))
         self.handover, self._log = Handover(folder), folder / "flower.log"
         app = folder / "app"
         app.mkdir()
@@ -60,7 +62,7 @@ class OwnEngine:
             self._host = subprocess.Popen(
                 [sys.executable, "-m", "cropfed.simulations.host", *arguments],
                 cwd=folder,
-                env=flower_environment(folder, self._workers.threads),
+                env=flower_environment(folder, self._workers.threads) | cluster_environment(self._workers.cluster),
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=subprocess.STDOUT,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from cropfed.client.holding import Holding
 from cropfed.common.arrays import Arrays
-from cropfed.common.files import write_atomically
+from cropfed.common.files import cache_root, write_atomically
 from cropfed.common.limits import MAX_PHOTOS
 from cropfed.common.progress import Progress
 from cropfed.common.result import Round
@@ -52,7 +52,7 @@ def federate(
     fingerprint = hashlib.sha256(weights_digest(recipe).encode())
     for place, share in enumerate(shares):
         train, val, test = map(study.stored, (share.train, share.val, share.test))
-        files = {"ledger": checkpoints.ledger(place), "masks": checkpoints.masks(place)}
+        files = {"ledger": checkpoints.ledger(place), "masks": checkpoints.masks(place), "cache": cache_root()}
         holding = Holding(name=share.name, train=train, val=val, test=test, **files)
         write_atomically(engine.handover.holding(name, place), holding.model_dump_json())
         fingerprint.update(holding.model_dump_json(exclude=set(files)).encode())

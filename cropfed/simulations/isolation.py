@@ -7,6 +7,7 @@ import sysconfig
 from pathlib import Path
 
 from cropfed.common import environment
+from cropfed.common.address import Address
 from cropfed.common.files import cache_root
 
 
@@ -55,3 +56,11 @@ def flower_environment(folder: Path, threads: int, *, tuned: bool = True) -> dic
         "RAY_TMPDIR": str(folder),
         **(tuning if tuned else {}),
     }
+
+
+def cluster_environment(cluster: str | None) -> dict[str, str]:
+    """What changes when Ray runs already. On other machines, it must know this one by its real address."""
+    if cluster is None:
+        return {}
+    local = Address.parse(cluster).is_loopback
+    return {"RAY_ADDRESS": cluster, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if local else "1"}

@@ -1,8 +1,10 @@
 """How many Ray workers a simulation gets, and each one's share of the cores and GPUs."""
 
 import math
+import socket
 from dataclasses import dataclass
 
+from cropfed.common.address import Address
 from cropfed.common.environment import usable_cores
 from cropfed.common.errors import CropfedError
 from cropfed.common.gpus import visible_gpus
@@ -18,16 +20,20 @@ class Workers:
     threads: int
     gpu_share: float
     gpus: int
+    cluster: str | None = None
+    """The address of a Ray cluster, whose every free core then gets a worker."""
 
     def federation_config(self, farms: int) -> str:
+        each = f"num-supernodes={farms} client-resources-num-cpus=1 client-resources-num-gpus={self.gpu_share}"
         # Ray's CPUs are only slots: one for each worker, so that it starts no spare ones.
-        return (
-            f"num-supernodes={farms} client-resources-num-cpus=1 init-args-num-cpus={self.count} "
-            f"client-resources-num-gpus={self.gpu_share} init-args-num-gpus={self.gpus}"
-        )
+        return each if self.cluster else f"{each} init-args-num-cpus={self.count} init-args-num-gpus={self.gpus}"
 
 
-def plan_workers(recipe: Recipe, wanted: int | None = None) -> Workers:
+def plan_workers(recipe: Recipe, wanted: int | None = None, cluster: str | None = None) -> Workers:
+    if cluster:
+        if wanted:
+            raise CropfedError("A Ray cluster sets the number of workers itself. Leave out --workers.")
+        return Workers(recipe.farms, 1, 0.0, 0, _reachable(cluster))
     if wanted is not None and wanted < 1:
         raise CropfedError(f"bad value {wanted} for 'workers'. It must be 1 or more.")
     cores, gpus = usable_cores(), len(visible_gpus())
@@ -41,3 +47,15 @@ def plan_workers(recipe: Recipe, wanted: int | None = None) -> Workers:
     # A worker's share cannot span two GPUs, and rounding up would leave one worker without a place.
     share = math.floor(1000 / math.ceil(count / gpus)) / 1000 if gpus else 0.0
     return Workers(count, max(1, cores // count), share, gpus)
+
+
+def _reachable(cluster: str) -> str:
+    """Ray itself would try for minutes."""
+    address = Address.parse(cluster)
+    try:
+        socket.create_connection((address.host, address.port), timeout=10).close()
+    except OSError as error:
+        raise CropfedError(
+            f"No Ray cluster answers at {address}: {error}. Give what `ray start --head` printed."
+        ) from None
+    return str(address)

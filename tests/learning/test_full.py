@@ -6,9 +6,10 @@ import pytest
 from cropfed.common.recipe import Recipe
 from cropfed.learning.batches import shuffled_batches
 from cropfed.learning.examples import Examples
-from cropfed.learning.method import TRAIN, Turn
+from cropfed.learning.method import TRAIN
 from cropfed.learning.methods import method_for
 from cropfed.learning.privacy.ledger import Ledger
+from cropfed.learning.stage import Turn
 from cropfed.learning.stopping import Best
 from cropfed.models import trainable
 from cropfed.models.head import STATISTIC, TRUNK
@@ -25,7 +26,7 @@ def test_fine_tuning_starts_from_the_exact_head_and_sends_only_what_changes():
     recipe = Recipe(method="full", size=32, unfreeze=0.1, batch_size=8)
     method, examples, turn = method_for(recipe, 2), two_colours(32), Turn(Ledger(recipe))
     assert method.steps(1) == ("moments", TRAIN) and method.steps(2) == (TRAIN,)
-    state = method.combine("moments", method.start(), method.contribute("moments", method.start(), examples, turn))
+    state = method.take_alone("moments", method.start(), examples, turn)
     assert (method.probabilities(state, examples).argmax(axis=1) == examples.labels).all()
 
     network = method._trainer._trainable.network

@@ -9,8 +9,9 @@ from cropfed.common.recipe import Recipe
 from cropfed.learning.dense_head import DenseHead
 from cropfed.learning.exact import Exact
 from cropfed.learning.examples import Examples
-from cropfed.learning.method import Turn, WeightedMean
+from cropfed.learning.method import WeightedMean
 from cropfed.learning.privacy.ledger import Ledger
+from cropfed.learning.stage import Turn
 from cropfed.models.head import layer_names, standardise
 from cropfed.models.trainable import trainable_head
 
@@ -46,7 +47,8 @@ def test_any_partition_gives_the_centralised_model(seed, cuts):
         assert method.implausible("moments", reply) is None
         mean.add(reply, len(own))
     [centralised] = method.fit(examples, turn().ledger)
-    for name, array in method.combine("moments", {}, mean.result()).items():
+    centralised = method.close(centralised, examples, turn().ledger)
+    for name, array in method.combine("moments", {}, mean.result(), len(examples)).items():
         assert array == pytest.approx(centralised[name], abs=1e-6)
 
 
@@ -71,7 +73,7 @@ def test_the_head_learns_and_numpy_runs_it_as_keras_does():
 
 def test_a_worker_keeps_nothing_of_the_farm_before():
     method = DenseHead(Recipe(method="head", dropout=0.3), CLASSES, WIDTH)
-    state = method.combine("scale", method.start(), method.contribute("scale", {}, blobs(0), turn()))
+    state = method.take_alone("scale", method.start(), blobs(0), turn())
     first, other, again = (method.contribute("train", state, blobs(seed), turn(seed)) for seed in (0, 1, 0))
     assert all((first[name] == again[name]).all() for name in first)
     assert (first["kernel_0"] != other["kernel_0"]).any()

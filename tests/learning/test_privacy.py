@@ -13,12 +13,13 @@ from cropfed.learning.batches import poisson_batches
 from cropfed.learning.dense_head import DenseHead
 from cropfed.learning.examples import Examples
 from cropfed.learning.full import Full
-from cropfed.learning.method import TRAIN, Turn
+from cropfed.learning.method import TRAIN
 from cropfed.learning.methods import method_for
 from cropfed.learning.privacy import clipping
 from cropfed.learning.privacy.accounting import Release, epsilon_of
 from cropfed.learning.privacy.ledger import Ledger, open_ledger
 from cropfed.learning.privacy.noise import gaussian
+from cropfed.learning.stage import Turn
 from cropfed.learning.trainer import Trainer
 from cropfed.models.trainable import Trainable
 from tests.helpers import CHECKOUT, two_colours
@@ -138,6 +139,8 @@ def test_epsilon_covers_the_whole_run_and_every_step_that_was_taken(monkeypatch)
     for state in method.fit(examples, ledger):
         spent.append(ledger.epsilon())
         accuracy = (method.probabilities(state, examples).argmax(axis=1) == examples.labels).mean()
+    method.close(state, examples, ledger)
+    spent.append(ledger.epsilon())
     assert spent == sorted(set(spent)) and 2.97 < spent[-1] <= 3
     [steps] = ledger._entries.steps
     assert (steps.times, {steps.rate}) == (sum(count for _, count in taken), {rate for rate, _ in taken})
@@ -162,20 +165,23 @@ def test_a_repeated_round_survives_a_restart_and_stays_within_epsilon(tmp_path):
     open_ledger(path)
     noises = [Ledger(recipe, path).spend_on_epoch(1000, left).noise for left in (3, 2, 2, 1)]
     assert noises[0] == noises[1] < noises[2]
+    for _ in range(2):
+        Ledger(recipe, path).spend_on("check")
     assert 1.97 < Ledger(recipe, path).epsilon() <= 2
     with pytest.raises(CropfedError, match="is spent"):
         Ledger(recipe, path).spend_on_epoch(1000, 1)
     path.write_text("{")
     with pytest.raises(CropfedError, match="damaged"):
-        Ledger(recipe, path).spend_on_mean()
+        Ledger(recipe, path).spend_on("mean")
     path.unlink()
     with pytest.raises(CropfedError, match="missing"):
-        Ledger(recipe, path).spend_on_mean()
+        Ledger(recipe, path).spend_on("mean")
 
 
 def test_a_long_run_with_a_repeated_round_reaches_its_end():
     ledger = Ledger(Recipe(method="head", epsilon=3, rounds=150))
     noises = {ledger.spend_on_epoch(500, left).noise for left in (150, 149, 148, *range(148, 0, -1))}
+    ledger.spend_on("check"), ledger.spend_on("check")
     assert len(noises) == 2 and 2.98 < ledger.epsilon() <= 3
 
 

@@ -10,7 +10,10 @@ from tests.helpers import shell
     ("recipe", "options", "method"),
     [
         ("default", {}, "exact"),
-        ("default", {"epsilon": 1}, "head"),
+        ("default", {"epsilon": 1}, "exact"),
+        ("default", {"epsilon": 1, "rounds": 5}, "head"),
+        ("default", {"noise_multiplier": 1}, "head"),
+        ("rice-paper", {"epsilon": 1}, "head"),
         ("default", {"strategy": "median"}, "head"),
         ("rice-paper", {"model": "ricecnn"}, "full"),
         ("rice-paper", {"model": "vgg16"}, "head"),
@@ -21,7 +24,7 @@ def test_the_method_gives_way_to_settings_that_need_another(recipe, options, met
     assert resolve(recipe, options, SILENT).method == method
 
 
-@pytest.mark.parametrize("options", [{"epsilon": 1}, {"strategy": "median"}, {"model": "potatocnn"}])
+@pytest.mark.parametrize("options", [{"noise_multiplier": 1}, {"strategy": "median"}, {"model": "potatocnn"}])
 def test_a_method_that_was_asked_for_is_never_swapped_and_never_drops_privacy(options):
     with pytest.raises(CropfedError, match="method"):
         resolve("default", {"method": "exact"} | options, SILENT)

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 
 import numpy as np
 import pytest
@@ -54,6 +55,7 @@ def test_a_farm_cut_off_in_a_tls_handshake_comes_back(cluster, tmp_path):
     try:
         cluster.farm("farm-3").update(address=relay.address)
         until(lambda: relay.address in cluster.log("farm-3") and relay.carrying() and "farm-3" in cluster.online())
+        time.sleep(2)  # Until its SuperNode waits for work.
         relay.sever()
         until(lambda: relay.dropped > 1 and "farm-3" not in cluster.online())
         assert "farm-3" not in cluster.server.run(tmp_path / "cut", wait=0).rounds[0].trained

@@ -26,7 +26,7 @@ def test_bad_arrays(arrays, words):
 
 
 def test_scores_must_add_up():
-    counts = tally(np.array([[0.9, 0.1], [0.4, 0.6]]), np.array([0, 0]))
+    counts = tally(np.array([[0.9, 0.1], [0.4, 0.6]]), np.array([0, 0])) | {"groups": np.array([2, 2])}
     assert tally_problem(counts, 2) is None
     assert "add up" in tally_problem(counts, 3)
     assert "negative" in tally_problem(counts | {"loss": np.array([-1.0])}, 2)
@@ -37,7 +37,7 @@ def test_messages_survive_a_round_trip_and_damage_is_a_value_error():
     content = encode(reply, {"w": np.arange(3.0)})
     header, arrays = decode(Reply, content)
     assert (header, arrays["w"].tolist()) == (reply, [0, 1, 2])
-    del content["arrays"]
+    content["arrays"]["all"].data = b"\x80\x04 a pickle"
     with pytest.raises(ValueError, match="malformed"):
         decode(Reply, content)
 

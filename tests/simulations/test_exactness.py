@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import cropfed
@@ -22,7 +23,7 @@ def test_federated_exact_is_the_centralised_model(runs, farms):
     folder, results = runs
     central, result = cropfed.load(folder / "central").head, results[farms]
     for name, array in cropfed.load(folder / str(farms)).head.items():
-        assert array == pytest.approx(central[name], abs=1e-6)
+        np.testing.assert_allclose(array, central[name], rtol=1e-6, atol=1e-6)
     assert len(result.rounds) == 1 and len(result.rounds[0].nodes) == farms + 1
     assert result.federated.confusion == result.centralised.confusion
 

@@ -27,7 +27,8 @@ def test_a_run_is_probed_on_both_sides_and_charged_for_cached_features(federate,
         *farms, server = log.nodes
         assert [node.name for node in log.nodes] == ["farm-1", "farm-2", "farm-3", "farm-4", "server"]
         assert all(node.cpu_percent > 0 and node.ram_mb > 50 and node.seconds > 0 for node in log.nodes)
-        assert all(weights < farm.bytes_up < 1.05 * weights for farm in farms)
+        closing = 0.7e6 if log.round == 3 else 0
+        assert all(weights < farm.bytes_up - closing < 1.05 * weights for farm in farms)
         assert server.bytes_down == sum(farm.bytes_up for farm in farms)
 
     def charges(result):
@@ -76,6 +77,7 @@ def test_own_farm_folders_with_their_own_spellings_and_missing_classes(federate,
         (faults.COUNT, "claims 1000000000000 photos"),
         (faults.CRASH, "it failed: the disk is on fire"),
         (faults.GARBAGE, "cannot be read"),
+        (faults.HUGE, "larger than the 6.9 MB"),
         (faults.SLOW, "no reply within 5 s"),
     ],
 )
@@ -85,6 +87,27 @@ def test_a_bad_farm_is_dropped_and_named(federate, leaves, tmp_path, fault, word
     assert dropped.name == "farm-2" and words in dropped.reason
     assert any("farm-2 was dropped" in warning for warning in result.warnings)
     assert result.federated.accuracy > 0.8
+
+
+@pytest.mark.parametrize("settings", [{}, {"recipe": "rice-paper", "rounds": 2}])
+def test_masked_and_plain_runs_give_the_same_model(federate, leaves, tmp_path, settings):
+    plain, masked = (
+        federate(leaves, tmp_path / str(on), secure=on, baselines=False, **settings) for on in (False, True)
+    )
+    assert masked.federated.confusion == plain.federated.confusion and masked.rounds[-1].accuracy
+    for name, array in head_of(tmp_path / "False").items():
+        np.testing.assert_allclose(head_of(tmp_path / "True")[name], array, rtol=1e-4, atol=1e-4, err_msg=name)
+
+
+def test_a_private_simulation_shows_its_cost(federate, data, tmp_path):
+    result = federate(data / "potato", tmp_path / "run", epsilon=3, rounds=20)
+    assert result.federated.accuracy > 0.95 and result.centralised.accuracy > 0.98 and not result.unchecked
+    assert all(2.99 < farm.epsilon <= 3 for farm in result.farms) and len(result.rounds) == 20
+    assert "this ε costs" in " ".join((tmp_path / "run/report.html").read_text("utf-8").split())
+    assert cropfed.evaluate(tmp_path / "run", data / "potato").answered > 0.85
+    assert not any(
+        each.label for each in cropfed.predict(tmp_path / "run", sorted((data / "rice/Tungro").iterdir())[:40])
+    )
 
 
 def test_without_a_quorum_the_run_fails_and_saves_no_model(federate, leaves, tmp_path):

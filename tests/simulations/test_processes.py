@@ -13,7 +13,6 @@ import psutil
 import pytest
 
 import cropfed
-from cropfed.simulations import engine
 from cropfed.simulations.host import end_descendants
 from tests.helpers import CHECKOUT, COMMAND
 
@@ -75,7 +74,7 @@ def test_a_crash_of_flower_fails_the_run_and_leaves_no_process(long_run):
 
 
 def test_an_app_that_cannot_start_is_reported(leaves, tmp_path, monkeypatch):
-    monkeypatch.setattr(engine, "CLIENT_APP", "cropfed.client.app:nothing")
+    monkeypatch.setattr("cropfed.common.bundle.CLIENT_APP", "cropfed.client.app:nothing")
     with pytest.raises(cropfed.CropfedError, match="Flower stopped"):
         cropfed.simulate(leaves, tmp_path / "run")
 

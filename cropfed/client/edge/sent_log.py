@@ -8,7 +8,7 @@ from pathlib import Path
 
 from flwr.app import Message
 
-from cropfed.common.messages import Instruction, Reply, header_of, size_of
+from cropfed.common.messages import Instruction, Reply, decode, header_of, size_of
 
 _MASKING = {"keys": "public keys", "boxes": "encrypted shares of its secrets", "shares": "shares that open the sum"}
 
@@ -28,10 +28,11 @@ def log_sent(path: Path, asked: Message, sent: Message) -> None:
 
 
 def _words(sent: Message, noisy: bool) -> str:
-    fields = header_of(Reply, sent.content).model_dump(mode="json", exclude_defaults=True)
-    parts = [f"{name} {list(array.shape)}" for name, array in sent.content.array_records["arrays"].items()]
+    reply, arrays = decode(Reply, sent.content)
+    fields = reply.model_dump(mode="json", exclude_defaults=True)
+    parts = [f"{name} {list(array.shape)}" for name, array in sorted(arrays.items())]
     if parts:
-        masked = "masked" in sent.content.array_records["arrays"]
+        masked = "masked" in arrays
         cover = {(1, 1): "masked, with noise", (1, 0): "masked", (0, 1): "with noise", (0, 0): "UNMASKED, NO NOISE"}
         parts = [f"arrays ({cover[masked, noisy]}) {', '.join(parts)}"]
     parts += [words for key, words in _MASKING.items() if fields.pop(key, None)]

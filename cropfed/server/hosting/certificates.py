@@ -21,7 +21,7 @@ _SERVER = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "cropfed serve
 
 def new_authority(path: Path) -> None:
     key = new_key()
-    _write(path, key, _draft(_AUTHORITY, key, _AUTHORITY_DAYS).sign(key, hashes.SHA384()))
+    _write(path, key, _draft(_AUTHORITY, key, _AUTHORITY_DAYS).sign(key, hashes.SHA256()))
 
 
 def issue(authority: Path, path: Path, addresses: Iterable[Address]) -> None:
@@ -34,7 +34,7 @@ def issue(authority: Path, path: Path, addresses: Iterable[Address]) -> None:
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False)
     )
-    _write(path, key, draft.sign(signer, hashes.SHA384()))
+    _write(path, key, draft.sign(signer, hashes.SHA256()))
 
 
 def public_part(path: Path) -> str:

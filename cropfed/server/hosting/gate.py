@@ -46,7 +46,7 @@ class Gate:
                 receive = await self._hold(member, request)
             except ClientDisconnect:
                 return None
-        return await self._link.app(scope, receive, send)
+        return await self._link.fleet(scope, receive, send)
 
     def _notice(self, member: Member) -> Response:
         settings, online = self._link.settings(), self._link.is_online(member)

@@ -10,13 +10,20 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from fastapi import FastAPI
 from flwr.cli.build import build_fab_from_files
 from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, SUPERLINK_NODE_ID
 from flwr.server.superlink.linkstate.in_memory_linkstate import InMemoryLinkState
 from flwr.supercore.constant import NOOP_FEDERATION_ID, TaskType
+from flwr.supercore.error import http_error_translator
 from flwr.supercore.fab import Fab
+from flwr.supercore.protobuf.translation import ProtobufTranslationMiddleware
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.main import create_app
+from flwr.superlink.routers.fleet.node_auth import NodeAuthMiddleware
+from flwr.superlink.routers.fleet.router import router as fleet_router
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
 
 from cropfed.common.bundle import thin_app
 from cropfed.server.hosting.home import ServerHome, ServerSettings
@@ -40,12 +47,22 @@ class Member:
     """The bytes that each reply which it owes may have."""
 
 
+def _fleet_part(whole: FastAPI) -> FastAPI:
+    """The same state with the fleet routes alone, and without the middleware that only the other routes need."""
+    needed = [Middleware(BaseHTTPMiddleware, dispatch=http_error_translator)]
+    needed += [Middleware(ProtobufTranslationMiddleware), Middleware(NodeAuthMiddleware)]
+    fleet = FastAPI(openapi_url=None, middleware=needed)
+    fleet.state = whole.state
+    fleet.include_router(fleet_router)
+    return fleet
+
+
 class Link:
     def __init__(self, home: ServerHome) -> None:
         os.environ.pop("FLWR_DATABASE", None)
-        self.home, self.app = home, create_app()
-        self.app.state.enable_supernode_auth = True
-        self.states = self.app.state.linkstate_factory
+        self.home, self.whole = home, create_app()
+        self.whole.state.enable_supernode_auth = True
+        self.fleet, self.states = _fleet_part(self.whole), self.whole.state.linkstate_factory
         self.state: InMemoryLinkState = self.states.state()
         self._members: dict[str, Member] = {}
         self._settings, self._read_at = home.settings(), (0, 0)

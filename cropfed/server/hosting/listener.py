@@ -15,9 +15,7 @@ from cropfed.server.hosting.gate import Gate
 
 def where_to_listen(address: Address) -> Address:
     """On every interface, as the address that farms dial may be a router's. A loopback address stays one."""
-    if address.host == "localhost":
-        return Address("127.0.0.1", address.port)
-    return address if address.ip and address.ip.is_loopback else Address("", address.port)
+    return Address(str(address.ip or "127.0.0.1") if address.is_loopback else "", address.port)
 
 
 @contextmanager

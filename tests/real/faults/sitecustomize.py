@@ -30,7 +30,7 @@ if "cropfed.client.edge.node" in sys.orig_argv:
             case "memory":
                 np.empty(2**50)
             case "crash":
-                raise OSError(f"cannot open {next(Path(order.parent).parent.rglob('*.jpg'))}")
+                raise OSError(f"cannot open {order.parent / 'blight/my-leaf.jpg'}")
             case "nonsense":
                 arrays = {name: np.full(3, np.nan) for name in arrays}
             case "huge":

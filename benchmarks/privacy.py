@@ -1,0 +1,62 @@
+"""Accuracy against ε, as a table and a chart: python -m benchmarks.privacy DATA docs/images/privacy.svg
+
+Four farms and `--epsilon` alone, on seeds 0 to 2. The noise has no seed, so each seed is run several times.
+"""
+
+import sys
+from functools import cache
+from pathlib import Path
+from statistics import fmean
+
+from benchmarks.in_process import federate_here
+from cropfed.common.progress import SILENT
+from cropfed.common.recipe import Recipe
+from cropfed.learning.methods import method_for
+from cropfed.learning.settings import resolve
+from cropfed.partitions.dealing import deal
+from cropfed.partitions.splits import hold_out
+from cropfed.simulations.study import Study, listing_for
+
+EPSILONS = (0.5, 1, 3, 8, None)
+
+
+@cache
+def study_of(photos: Path, groups: Path | None) -> Study:
+    return Study.prepare(listing_for(photos, Recipe()), Recipe(), groups, SILENT)
+
+
+def accuracies(photos: Path, groups: Path | None, epsilon: float | None, draws: int) -> list[float]:
+    study, found = study_of(photos, groups), []
+    for seed in range(3):
+        recipe = resolve("default", {"epsilon": epsilon, "seed": seed}, SILENT)
+        method, split = method_for(recipe, len(study.photos.classes)), hold_out(study.photos, recipe)
+        farms = [study.examples(share.train) for share in deal(study.photos, split, recipe)]
+        for _ in range(draws if epsilon else 1):
+            probabilities = method.probabilities(federate_here(method, farms), study.examples(split.test))
+            found.append(study.right(probabilities, split.test).mean())
+    return found
+
+
+def main(data: Path, chart: Path) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    sets = {name: (data / name, None) for name in ("potato", "corn", "rice")}
+    sets["potato, by leaf"] = (data / "potato", data / "potato-leaves.csv")
+    axes = Figure(figsize=(6, 3.6), layout="tight").subplots()
+    print(f"| Set | {' | '.join(f'ε = {each}' if each else 'No noise' for each in EPSILONS)} |\n" + "| --- " * 6 + "|")
+    for name, source in sets.items():
+        means = [100 * fmean(accuracies(*source, epsilon, draws=5)) for epsilon in EPSILONS]
+        print(f"| {name} | {' | '.join(f'{mean:.1f}%' for mean in means)} |", flush=True)
+        [line] = axes.plot(EPSILONS[:-1], means[:-1], marker="o", label=name)
+        axes.axhline(means[-1], color=line.get_color(), linestyle=":", linewidth=1)
+    axes.set(xscale="log", xlabel="ε (dotted: without noise)", ylabel="Accuracy (%)")
+    axes.set_xticks(EPSILONS[:-1], map(str, EPSILONS[:-1]))
+    axes.minorticks_off()
+    axes.legend()
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        axes.figure.savefig(chart, metadata={"Date": None, "Creator": None})
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]))

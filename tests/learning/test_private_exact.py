@@ -1,0 +1,84 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks import audit
+from benchmarks.privacy import accuracies
+from cropfed.common.recipe import Recipe
+from cropfed.learning.examples import Examples
+from cropfed.learning.privacy.accounting import Release, epsilon_of, noise_for
+from cropfed.learning.privacy.ledger import Ledger
+from cropfed.learning.private_exact import PrivateExact
+from cropfed.learning.stage import Turn
+from cropfed.models.head import is_misshapen
+
+WIDTH, CLASSES = 10, 3
+RECIPE = Recipe(epsilon=2)
+
+
+def state_of(rng, size):
+    """As a server that wants one unit to stand out might choose it."""
+    shapes = {"origin": WIDTH, "axes": (WIDTH, 4), "cuts": 4, "centre": WIDTH, "kernel_0": (WIDTH, CLASSES)}
+    shapes |= {"bias_0": CLASSES, "check_bearings": (WIDTH, CLASSES)}
+    return {name: (size * rng.normal(size=shape)).astype(np.float32) for name, shape in shapes.items()}
+
+
+def sums(step, state, examples):
+    method, ledger = PrivateExact(RECIPE, CLASSES, WIDTH), Ledger(RECIPE)
+    arrays = method.stage_of(step).contribute(step, state, examples, Turn(ledger))
+    variance = arrays.pop("variance") * ledger.count_of(examples)
+    assert variance == pytest.approx(ledger.releases()[-1].noise ** 2)
+    return np.concatenate([array.ravel() for array in arrays.values()]) * ledger.count_of(examples)
+
+
+@pytest.mark.parametrize("step", ["centre", "train", "bearings", "tally"])
+@given(seed=st.integers(0, 999), copies=st.integers(1, 9), size=st.sampled_from([0, 1e-3, 1, 1e11]))
+def test_one_unit_moves_each_sum_by_at_most_one(step, seed, copies, size):
+    rng, count = np.random.default_rng(seed), 20 + copies
+    units = rng.permutation([*rng.integers(1, 12, 20), *[0] * copies])
+    features = rng.normal(size=(count, WIDTH)) * np.where(units == 0, 1e4, 1)[:, None]
+    both = Examples(features.astype(np.float32), rng.integers(CLASSES, size=count), units, at_once=4)
+    without = replace(both, inputs=both.inputs[units > 0], labels=both.labels[units > 0], units=units[units > 0])
+    state = state_of(rng, size)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("cropfed.learning.privacy.noise.gaussian", np.zeros)
+        assert np.linalg.norm(sums(step, state, both) - sums(step, state, without)) <= 1 + 1e-6
+
+
+@pytest.mark.parametrize("step", ["centre", "train", "bearings", "tally"])
+def test_each_sum_gets_the_noise_that_the_ledger_records(step):
+    rng = np.random.default_rng(0)
+    examples, state = Examples(rng.normal(size=(9, WIDTH)), np.arange(9) % 3, np.arange(9)), state_of(rng, 1)
+    stage, ledger = PrivateExact(RECIPE, CLASSES, WIDTH).stage_of(step), Ledger(RECIPE)
+    stage.contribute(step, state, examples, Turn(ledger))
+    spread = np.std([sums(step, state, examples) for _ in range(150)], axis=0)
+    assert spread.mean() == pytest.approx(ledger.releases()[-1].noise, rel=0.1) and spread.min() > 0.6 * spread.mean()
+
+
+def test_an_array_that_would_broadcast_along_the_photos_is_misshapen():
+    state = state_of(np.random.default_rng(0), 1)
+    assert not is_misshapen(state) and is_misshapen(state | {"centre": np.zeros((20, WIDTH))})
+
+
+def test_sums_over_all_units_compose_exactly_and_below_the_renyi_bound():
+    whole = noise_for(1, 1e-5)
+    assert whole == pytest.approx(3.7306, abs=1e-3)  # Balle and Wang's analytic Gaussian mechanism.
+    assert epsilon_of([Release(noise=2 * whole, times=4)], 1e-5) == pytest.approx(1, abs=1e-5)
+    assert 1.05 < epsilon_of([Release(noise=whole, rate=1 - 1e-9)], 1e-5) < 1.15
+
+
+def test_an_audit_finds_less_than_epsilon_and_more_without_noise(tmp_path):
+    canaries = audit.plant(tmp_path)
+    noisy, bare = (audit.lower_bound(tmp_path, *canaries, 0.5, noise, 1e-3) for noise in (True, False))
+    assert noisy < 0.5 < bare
+
+
+@pytest.mark.parametrize(
+    ("name", "epsilon", "least"), [("potato", 1, 0.955), ("potato", 3, 0.975), ("corn", 1, 0.925), ("corn", 3, 0.94)]
+)
+def test_accuracy_on_four_farms(data, name, epsilon, least):
+    """The noise has no seed, so the mean of six runs gets a point of room."""
+    assert np.mean(accuracies(data / name, None, epsilon, draws=2)) > least - 0.01
