@@ -6,16 +6,17 @@ FROM ${BUILDER} AS light-build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 RUN python -m venv /opt/cropfed
 WORKDIR /source
-COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY pyproject.toml constraints.txt ./
 # The dependencies come first, so that a change to cropfed does not install them again.
 # Flower's uv is only for installing what a server asks for, which a farm never does.
-RUN mkdir cropfed && touch cropfed/__init__.py && /opt/cropfed/bin/pip install -c constraints.txt . \
+RUN mkdir cropfed && touch cropfed/__init__.py README.md && /opt/cropfed/bin/pip install -c constraints.txt . \
     && /opt/cropfed/bin/pip uninstall -y cropfed uv
 
 FROM light-build AS full-build
 RUN /opt/cropfed/bin/pip install -c constraints.txt ".[full]" && /opt/cropfed/bin/pip uninstall -y cropfed uv ray
 
 FROM light-build AS package
+COPY README.md LICENSE ./
 COPY cropfed cropfed
 RUN /opt/cropfed/bin/pip install --no-deps --prefix /package .
 

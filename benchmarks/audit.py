@@ -15,10 +15,12 @@ from scipy.special import logit
 from scipy.stats import beta
 
 import cropfed
+from cropfed.models.doubt import bearings
+from cropfed.photos.decode import PhotoFile
 from cropfed.photos.synthetic import CLASSES, draw_leaves
 from cropfed.photos.textures import draw_texture
 
-_CANARIES, _GUESSES = 600, 200
+_CANARIES, _GUESSES, _RIDGE = 600, 200, 0.05
 
 
 def plant(folder: Path) -> tuple[list[Path], np.ndarray]:
@@ -41,8 +43,13 @@ def lower_bound(
         for module in () if noise else ("noise", "ledger"):
             stack.enter_context(patch(f"cropfed.learning.privacy.{module}.gaussian", np.zeros))
         cropfed.train(folder / "photos", folder / "run", epsilon=epsilon, overwrite=True)
-    answers = cropfed.predict(folder / "run", paths)
-    order = np.argsort([each.probabilities[path.parent.name] for each, path in zip(answers, paths, strict=True)])
+    model = cropfed.load(folder / "run")
+    pixels = np.stack([PhotoFile(path).pixels(model.card.preparation) for path in paths])
+    inputs = bearings(model.head, model.trunk(pixels))
+    pulls = np.eye(len(CLASSES))[[model.classes.index(path.parent.name) for path in paths]] - 1 / len(CLASSES)
+    # The weights are nearly a sum of one known term for each planted canary. Least squares says which are in it.
+    overlaps = (inputs @ inputs.T) * (pulls @ pulls.T) + _RIDGE * np.eye(len(paths))
+    order = np.argsort(np.linalg.solve(overlaps, (inputs @ model.head["kernel_0"] * pulls).sum(axis=1)))
     right = (~planted[order[: _GUESSES // 2]]).sum() + planted[order[-_GUESSES // 2 :]].sum()
     return max(0.0, float(logit(beta.ppf(risk, right, _GUESSES - right + 1))))
 

@@ -11,6 +11,7 @@ from PIL import Image, ImageFilter
 import cropfed
 from benchmarks.in_process import federate_here
 from benchmarks.privacy import study_of
+from cropfed.common.blas import one_thread
 from cropfed.common.recipe import Recipe
 from cropfed.learning.own_model import adapt, own_accuracy
 from cropfed.learning.privacy.ledger import Ledger
@@ -55,6 +56,7 @@ def doubts(data: Path, crop: str, junk: Path, out: Path, **settings: object) -> 
     return found
 
 
+@one_thread()
 def own_models(data: Path, seed: int) -> dict[str, dict[str, float]]:
     """Three laboratory farms and a field farm, each scored on its own held-out photos over five folds."""
     lab, field, recipe = study_of(data / "corn", None), study_of(data / "corn-field", None), Recipe(seed=seed)

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from cropfed.common.arrays import Arrays
+from cropfed.common.blas import one_thread
 from cropfed.learning.examples import Examples
 from cropfed.learning.method import Method, WeightedMean
 from cropfed.learning.privacy.ledger import Ledger
 from cropfed.learning.stage import Turn
 
 
+@one_thread()
 def federate_here(method: Method, farms: Sequence[Examples]) -> Arrays:
     """Each farm has its own ledger and adds its own noise. Method `exact` only."""
     state, ledgers = method.start(), [Ledger(method.recipe) for _ in farms]

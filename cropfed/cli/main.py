@@ -13,7 +13,7 @@ from cropfed.api import verbs as api
 from cropfed.cli import farm, model, server
 from cropfed.cli import options as o
 from cropfed.cli.bars import Bars
-from cropfed.common import environment
+from cropfed.common import blas, environment
 from cropfed.common.errors import CropfedError
 from cropfed.report import terminal
 from cropfed.report.text import plain
@@ -184,6 +184,7 @@ def env() -> None:
 
 
 def main() -> None:
+    os.environ.update(blas.ONE_THREAD | os.environ)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="cropfed")

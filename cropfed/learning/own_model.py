@@ -11,10 +11,10 @@ from cropfed.learning.method import Method
 from cropfed.learning.moments import Moments, moments_of
 from cropfed.models.head import CHECK, OWN, prefixed, raw_logits, spaced
 
-_SKETCH, _RIDGE, _SHARPNESS, _WEIGHT = 600, 1.5, 10.0, 0.5
+_SKETCH, _RIDGE, _SHARPNESS, _WEIGHT = 600, 1.5, 10.0, 0.4
 _FEWEST_PHOTOS = 5
 # Where this share of a farm's photos is past the check's limits, the shared head has mostly learnt them by heart.
-_UNUSUAL, _UNUSUAL_FLATTERY = 0.25, 3.0
+_UNUSUAL, _UNUSUAL_FLATTERY = 0.25, 6.0
 
 
 def adapt(method: Method, state: Arrays, train: Examples) -> Arrays | None:

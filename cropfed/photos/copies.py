@@ -11,9 +11,9 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.fft import dctn
 from scipy.ndimage import uniform_filter
-from threadpoolctl import threadpool_limits
 
 from cropfed.common.arrays import Array
+from cropfed.common.blas import one_thread
 from cropfed.common.recipe import Preparation
 from cropfed.photos.encoding import CachedEncoder
 from cropfed.photos.store import Store
@@ -35,13 +35,9 @@ _PEAK_FLOOR, _PEAK_RATIO = 12.0, 8.0  # The largest difference, against the uppe
 _PLAIN_PEAK = 40.0
 
 
+@one_thread()
 def find_copies(thumbnails: Array) -> Array:
     """A group number for each of THUMBNAILS's rows. The same rows always give the same groups."""
-    with threadpool_limits(1):  # The products are small, and waiting BLAS threads would starve other work.
-        return _find_copies(thumbnails)
-
-
-def _find_copies(thumbnails: Array) -> Array:
     count = len(thumbnails)
     sketches = np.concatenate([_sketch(thumbnails[i : i + _CHUNK]) for i in range(0, count, _CHUNK)])
     places = _turn_blind(sketches)

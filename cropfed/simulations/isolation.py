@@ -6,7 +6,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from cropfed.common import environment
+from cropfed.common import blas, environment
 from cropfed.common.address import Address
 from cropfed.common.files import cache_root
 
@@ -39,6 +39,7 @@ def flower_environment(folder: Path, threads: int, *, tuned: bool = True) -> dic
     kept = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
     tuning = {
         "PYTHONPATH": os.pathsep.join(filter(None, [str(held_back), os.environ.get("PYTHONPATH")])),
+        **blas.ONE_THREAD,
         "OMP_NUM_THREADS": str(threads),
         "TF_NUM_INTRAOP_THREADS": str(threads),
     }

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from cropfed.common.blas import one_thread
 from cropfed.common.files import require_outside
 from cropfed.common.progress import Progress
 from cropfed.common.recipe import Recipe
@@ -21,6 +22,7 @@ from cropfed.simulations.study import Study
 from cropfed.simulations.verdict import judge
 
 
+@one_thread()
 def simulate_federation(
     listing: Listing,
     out: Path,

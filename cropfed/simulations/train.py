@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cropfed.common.blas import one_thread
 from cropfed.common.files import require_outside
 from cropfed.common.progress import Progress
 from cropfed.common.recipe import Recipe
@@ -18,6 +19,7 @@ from cropfed.simulations.baselines import train_here
 from cropfed.simulations.study import Study
 
 
+@one_thread()
 def train_in_one_place(
     listing: Listing,
     out: Path,

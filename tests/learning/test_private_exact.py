@@ -72,8 +72,8 @@ def test_sums_over_all_units_compose_exactly_and_below_the_renyi_bound():
 
 def test_an_audit_finds_less_than_epsilon_and_more_without_noise(tmp_path):
     canaries = audit.plant(tmp_path)
-    noisy, bare = (audit.lower_bound(tmp_path, *canaries, 0.5, noise, 1e-3) for noise in (True, False))
-    assert noisy < 0.5 < bare
+    noisy, bare = (audit.lower_bound(tmp_path, *canaries, 1, noise, 1e-3) for noise in (True, False))
+    assert noisy < 1 < bare
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def test_light_farms_on_rice_give_the_simulations_model(data, light_install, tmp
     assert real["split"]["train_photos"] == simulated.split.train_photos
     assert real["federated"]["confusion"] == simulated.federated.confusion
     assert real["federated"]["accuracy"] > 0.85
-    for run in ("real", "farm-1"):
+    for run in ("real", "farm-1/shared-model"):
         for name in ("mean", "deviation", "kernel_0", "bias_0"):
             ours, theirs = (cropfed.load(tmp_path / each).head[name] for each in (run, "simulated"))
             np.testing.assert_allclose(ours, theirs, atol=1e-5)
@@ -141,5 +141,5 @@ def test_a_whole_network_crosses_a_real_connection(cluster, farm_folders, tmp_pa
     result = cluster.server.run(tmp_path / "run", wait=0, **settings)
     assert result.rounds[0].trained == cluster.names[:3] and result.rounds[0].nodes[0].bytes_up > 20e6
     photo = next(farm_folders[0].glob("*/*"))
-    [ours], [theirs] = (cropfed.predict(run, photo) for run in (cluster.root / "farm-1", tmp_path / "run"))
+    [ours], [theirs] = (cropfed.predict(run, photo) for run in (cluster.root / "farm-1/shared-model", tmp_path / "run"))
     assert ours.probabilities == pytest.approx(theirs.probabilities, abs=1e-4)

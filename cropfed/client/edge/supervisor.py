@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from cropfed.client.edge.contact import ContactError, contact
 from cropfed.client.edge.home import FarmHome
+from cropfed.common.blas import ONE_THREAD
 from cropfed.common.locks import sole_holder
 
 _LOOK_SECONDS = 30
@@ -40,7 +41,7 @@ def _run_node(home: FarmHome) -> None:
     """Returns when the node has ended, is stuck, or has to start afresh for a change that the owner made."""
     settings, basis = home.settings(), _basis(home)
     _log.info("%s is connected to %s.", settings.name, settings.address)
-    environment = {"CROPFED_CACHE": str(home.cache)} | os.environ
+    environment = {"CROPFED_CACHE": str(home.cache)} | ONE_THREAD | os.environ
     command = [sys.executable, "-P", "-m", "cropfed.client.edge.node", str(home.path)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) as node:
         try:

@@ -1,0 +1,17 @@
+"""cropfed's matrices are small. NumPy and SciPy each keep BLAS threads, which wait on each other and on other work."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
+"""For a process of cropfed's own, before it loads NumPy."""
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For a process that is the user's."""
+    import scipy.linalg  # noqa: F401  # A library is limited only if it is loaded.
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):
+        yield
