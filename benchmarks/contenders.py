@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,14 +30,19 @@ class Measure:
     round_seconds: list[float]
 
 
-def run_cropfed(photos: Path, *options: str) -> Measure:
-    """With the weights at hand and an empty feature cache."""
+@contextlib.contextmanager
+def empty_cache() -> Iterator[dict[str, str]]:
+    """An environment with the weights at hand and no features."""
     with tempfile.TemporaryDirectory() as folder:
-        cache, out = Path(folder, "cache"), Path(folder, "run")
-        cache.mkdir()
-        (cache / "models").symlink_to(cache_folder("models"))
+        Path(folder, "models").symlink_to(cache_folder("models"))
+        yield os.environ | {"CROPFED_CACHE": folder}
+
+
+def run_cropfed(photos: Path, *options: str) -> Measure:
+    with tempfile.TemporaryDirectory() as folder, empty_cache() as environment:
+        out = Path(folder, "run")
         command = [sys.executable, "-m", "cropfed", "simulate", str(photos), "--out", str(out), *options]
-        process = subprocess.Popen(command, env=os.environ | {"CROPFED_CACHE": str(cache)}, stdout=subprocess.DEVNULL)
+        process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
         seconds, peak = watch(process)
         result = json.loads((out / "result.json").read_text())
     return Measure(seconds, peak, result["federated"]["accuracy"], [each["seconds"] for each in result["rounds"]])

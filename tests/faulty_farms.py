@@ -30,7 +30,7 @@ def misbehave(message, context):
     if place != 1 or instruction.step in (HELLO, SCORE, "spread", "tally") or honest.has_error():
         return honest
     reply, arrays = decode(Reply, honest.content)
-    first = next(iter(arrays))
+    first = next(iter(arrays), None)
     if fault == NAN:
         arrays[first] = arrays[first] * np.nan
     elif fault == SHAPE:

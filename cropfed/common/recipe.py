@@ -75,7 +75,7 @@ class Recipe(Preparation):
     epsilon: float | None = Field(None, ge=0.01, le=1000)
     noise_multiplier: float = Field(0.0, ge=0, le=1e4)
     delta: float = Field(1e-5, ge=1e-12, le=0.01)
-    clip: float = Field(1.0, gt=0)
+    clip: float = Field(1.0, ge=1e-3, le=1e6)  # Far below, float32 would round norms to 0 and clip nothing.
 
     secure: bool | None = None
 
@@ -104,6 +104,8 @@ class Recipe(Preparation):
     def _agree(self) -> Self:
         if self.epsilon and self.noise_multiplier:
             raise ValueError("give epsilon or noise_multiplier, not both: each follows from the other")
+        if 0 < self.noise_multiplier < 1e-3:
+            raise ValueError("noise_multiplier must be 0, or 0.001 or more")
         if self.test_share + (self.val_share or 0) >= 1:
             raise ValueError("test_share and val_share leave nothing to train on")
         if self.method == "exact" and self.needs_descent:

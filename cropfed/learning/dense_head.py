@@ -40,7 +40,7 @@ class DenseHead(Descent):
             sketch = self._early_gauge.contribute(SPREAD, state, examples, turn) if self._early_gauge else {}
             return {"x": x / len(examples), "xx": xx / len(examples)} | {CHECK + name: sketch[name] for name in sketch}
         if step == CENTRE:
-            return noisy_centre({}, examples, turn.ledger)
+            return noisy_centre({}, self.width, examples, turn.ledger)
         return super().contribute(step, state, examples, turn)
 
     def reply_shapes(self, step: str, state: Arrays) -> Shapes:
@@ -70,4 +70,5 @@ class DenseHead(Descent):
         return trainable_head(self.recipe, self.width, self.classes)
 
     def _ready(self, state: Arrays, examples: Examples) -> Examples:
-        return replace(examples, inputs=np.concatenate([standardise(state, chunk) for chunk, _ in examples.chunks()]))
+        chunks = [standardise(state, chunk) for chunk, _ in examples.chunks()]
+        return replace(examples, inputs=np.concatenate([np.empty((0, self.width), np.float32), *chunks]))

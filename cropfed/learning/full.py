@@ -70,7 +70,12 @@ class Full(Descent):
         return "a variance is negative" if any((each < 0).any() for each in variances) else None
 
     def combine(self, step: str, state: Arrays, mean: Arrays, count: int) -> Arrays:
-        return super().combine(step, state, self._exact.solve(Moments.unpack(mean)) if step == MOMENTS else mean, count)
+        if step == MOMENTS and self.recipe.secure:
+            # Frozen features never change, so after a dropout, moments at the closing could be subtracted from these.
+            mean = self._exact.combine(step, state, mean, count)
+        elif step == MOMENTS:
+            mean = self._exact.solve(Moments.unpack(mean))
+        return super().combine(step, state, mean, count)
 
     def trunk_file(self, state: Arrays) -> bytes:
         return to_litert(self._trunk_with(state))

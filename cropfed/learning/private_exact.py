@@ -46,7 +46,7 @@ class PrivateExact(Method):
         if step == COUNT:
             return noisy_sums({}, ledger.whole_noise(), count)
         if step == CENTRE:
-            return noisy_centre(state, examples, ledger)
+            return noisy_centre(state, self.width, examples, ledger)
         noise = ledger.spend_on_step(self.recipe.rounds - turn.round + 1)
         total = np.zeros((self.width, self.classes))
         for features, labels, units in examples.whole_units():
@@ -88,7 +88,7 @@ class PrivateExact(Method):
 
     def _clipped_gradients(self, state: Arrays, features: Array, labels: Array, units: Array) -> Array:
         """The sum over units of g / max(|g|, clip), where g is the mean downhill gradient of a unit's photos."""
-        inputs = bearings(state, features.astype(np.float64))
+        inputs = np.nan_to_num(bearings(state, features.astype(np.float64)))  # A failure would tell of one photo.
         errors = np.eye(self.classes)[labels] - softmax(self.width**0.5 * inputs @ state["kernel_0"])
         errors *= unit_shares(units)[:, None]
         lengths = np.linalg.norm(errors, axis=1)  # Enough for a unit of one photo, as no input is longer than 1.
@@ -98,10 +98,10 @@ class PrivateExact(Method):
         return np.asarray(inputs.T @ (errors / np.maximum(lengths, _CLIP)[:, None]))
 
 
-def noisy_centre(state: Arrays, examples: Examples, ledger: Ledger) -> Arrays:
+def noisy_centre(state: Arrays, width: int, examples: Examples, ledger: Ledger) -> Arrays:
     """A unit adds the mean of its photos' directions, which is no longer than 1."""
     count, noise = ledger.count_of(examples), ledger.spend_on("mean")
-    parts = (
-        unit_shares(units) @ directions(state, chunk.astype(np.float64)) for chunk, _, units in examples.whole_units()
-    )
-    return noisy_sums({"centre": np.sum(list(parts), axis=0)}, noise, count)
+    total = np.zeros(width)
+    for features, _, units in examples.whole_units():
+        total += unit_shares(units) @ np.nan_to_num(directions(state, features.astype(np.float64)))
+    return noisy_sums({"centre": total}, noise, count)

@@ -66,7 +66,9 @@ class PrivateGauge(Stage):
 
 
 def _add_bearings(sums: Arrays, state: Arrays, features: Array, labels: Array, shares: Array) -> None:
-    np.add.at(sums["bearings"], labels, (1 - _COUNTING) ** 0.5 * shares[:, None] * bearings(state, features))
+    np.add.at(
+        sums["bearings"], labels, (1 - _COUNTING) ** 0.5 * shares[:, None] * np.nan_to_num(bearings(state, features))
+    )
     np.add.at(sums["units"], labels, _COUNTING**0.5 * shares)
 
 

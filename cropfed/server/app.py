@@ -19,12 +19,13 @@ app = ServerApp()
 @app.main()
 def serve(grid: Grid, context: Context) -> None:
     """Run jobs as they are handed over. Whoever started Flower ends it."""
-    handover = Handover.of(context)
+    handover, failures = Handover.of(context), dict[str, str]()
     while True:
         for name in handover.waiting_jobs():
-            with suppress(OSError):  # The job was withdrawn, or the disk is full for now.
-                failure = _failure_of(grid, handover.job(name).read_bytes())
-                write_atomically(handover.outcome(name), failure)
+            with suppress(OSError):  # The job was withdrawn, or the disk is full. It is never run a second time.
+                if name not in failures:
+                    failures[name] = _failure_of(grid, handover.job(name).read_bytes())
+                write_atomically(handover.outcome(name), failures[name])
         time.sleep(0.02)
 
 
@@ -35,6 +36,8 @@ def _failure_of(grid: Grid, text: bytes) -> str:
         Federation(grid, job).run()
     except CropfedError as error:
         return str(error)
+    except OSError as error:
+        return f"The server could not write the run: {error}. Mend that, then add --resume."
     except Exception as error:
         traceback.print_exc()
         return f"The server failed: {type(error).__name__}: {error}"

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -23,13 +24,23 @@ class SumLostError(CropfedError):
     """The sum cannot be had, and may not be asked for again from other farms."""
 
 
+class _TooFewLeftError(Exception):
+    """For this attempt's shares, though there is still a quorum."""
+
+
 class MaskedSum:
     def __init__(self, job: Job, roster: Roster, attendance: Attendance, step: str) -> None:
         self._job, self._roster, self._attendance, self._step = job, roster, attendance, step
-        self._attempt = secrets.token_hex(32)
+        self._attempt = ""
 
     def over(self, asked: Sequence[str], state: Arrays, shapes: Shapes) -> tuple[Arrays, int]:
-        """The summed arrays and counts. A farm that drops out before its masked reply is in costs no retry."""
+        """The summed arrays and counts. If a third of the farms drop out, the rest begin again with new keys."""
+        while True:
+            self._attempt = secrets.token_hex(32)
+            with suppress(_TooFewLeftError):
+                return self._try(asked, state, shapes)
+
+    def _try(self, asked: Sequence[str], state: Arrays, shapes: Shapes) -> tuple[Arrays, int]:
         checkpoints, number = Checkpoints(self._job.checkpoints), self._attendance.round
         earlier = checkpoints.opened_for(number, self._step)
         for name in set(asked) - set(earlier or asked):
@@ -38,7 +49,9 @@ class MaskedSum:
         def enough(keyed: int = 0) -> None:
             if earlier and (gone := [name for name in earlier if name in self._attendance.dropped]):
                 raise SumLostError(f"it was opened before a restart with {', '.join(gone)}, and cannot be without")
-            self._roster.require_quorum(asked, self._attendance, masks.threshold(keyed))
+            self._roster.require_quorum(asked, self._attendance)
+            if len(set(asked) - self._attendance.dropped.keys()) < masks.threshold(keyed):
+                raise _TooFewLeftError
 
         keys = {name: each.reply.keys for name, each in self._ask(asked, "keys", _has_keys) if each.reply.keys}
         enough()

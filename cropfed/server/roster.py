@@ -56,12 +56,15 @@ class Roster:
             self._greet_enrolled()
         return Attendance(number, dict(self._absent))
 
-    def sample(self, number: int) -> list[str]:
-        """The farms that train in this round."""
+    def sample(self, attendance: Attendance) -> list[str]:
+        """The farms that train in this round. An absent one that is drawn gives its place to one that was not."""
         farms, recipe = self._job.farms, self._job.recipe
         count = max(FEWEST_IN_A_SUM if recipe.secure else 1, round(recipe.fraction * len(farms)))
-        places = np.random.default_rng([recipe.seed, 4, number]).choice(len(farms), count, replace=False)
-        return [farms[place] for place in sorted(places)]
+        rng = np.random.default_rng([recipe.seed, 4, attendance.round])
+        drawn = rng.choice(len(farms), count, replace=False).tolist()
+        order = [*drawn, *rng.permutation(sorted(set(range(len(farms))) - set(drawn))).tolist()]
+        order.sort(key=lambda place: farms[place] in attendance.dropped)
+        return [farms[place] for place in sorted(order[:count])]
 
     def ask(
         self,
@@ -72,6 +75,8 @@ class Roster:
         numbers: int = 0,
     ) -> Iterator[tuple[str, Answer]]:
         """The good answers, of `numbers` numbers each. The rest go into `attendance` as dropped."""
+        for name in instructions.keys() - self._nodes.keys():  # Named in a checkpoint, and no longer enrolled.
+            attendance.dropped.setdefault(name, "it was revoked")
         asked = {name: each for name, each in instructions.items() if name not in attendance.dropped}
         by_node = {self._nodes[name]: each for name, each in asked.items()}
         answers = exchange(self._grid, by_node, state, self._patience(self._job.recipe.round_timeout, numbers))
@@ -92,9 +97,9 @@ class Roster:
         recipe = self._job.recipe
         return max(min(asked, recipe.quorum or asked // 2 + 1), FEWEST_IN_A_SUM if recipe.secure else 1)
 
-    def require_quorum(self, asked: Sequence[str], attendance: Attendance, at_least: int = 0) -> None:
+    def require_quorum(self, asked: Sequence[str], attendance: Attendance) -> None:
         dropped = {name: attendance.dropped[name] for name in asked if name in attendance.dropped}
-        if len(asked) - len(dropped) < (quorum := max(at_least, self.quorum(len(asked)))):
+        if len(asked) - len(dropped) < (quorum := self.quorum(len(asked))):
             headline = f"Round {attendance.round} failed" if attendance.round else "The run cannot start"
             reasons = "".join(f"\n  {name}: {reason}" for name, reason in dropped.items())
             raise NoQuorumError(

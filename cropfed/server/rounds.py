@@ -44,7 +44,8 @@ class Federation:
 
     def _round(self, before: Checkpoint) -> tuple[Checkpoint, Round]:
         recipe, number, state, memory = self._job.recipe, before.mark.round + 1, before.state, before.memory
-        attendance, sampled = self._roster.open_round(number), self._roster.sample(number)
+        attendance = self._roster.open_round(number)
+        sampled = self._checkpoints.opened_for(number, TRAIN) or self._roster.sample(attendance)
         photos, skipped = None, None
         with Probe() as probe:
             for step in self._method.steps(number):

@@ -39,7 +39,7 @@ def test_with_json_standard_output_is_json_alone(trained, leaves, tmp_path):
     predicted = shell("predict", trained[0], photos / CLASSES[0], "--json")
     lines = [json.loads(line) for line in predicted.stdout.splitlines()]
     assert len(lines) == 30 and "bad.jpg" in predicted.stderr
-    assert all(line.keys() == {"path", "label", "best", "probabilities"} for line in lines)
+    assert all(line.keys() == {"path", "label", "best", "probabilities", "reason"} for line in lines)
     assert sum(lines[0]["probabilities"].values()) == pytest.approx(1)
     assert SCORE_KEYS | {"answered"} <= json.loads(shell("evaluate", trained[0], photos, "--json").stdout).keys()
 

@@ -13,7 +13,7 @@ from cropfed.client.edge.policy import TEMPLATE, Policy, read_policy
 from cropfed.client.edge.register import Register
 from cropfed.client.edge.small_numbers import safe_to_use
 from cropfed.common.errors import CropfedError, DeclinedError
-from cropfed.common.messages import Instruction
+from cropfed.common.messages import Instruction, Masking
 from cropfed.common.recipe import Recipe
 from cropfed.models.shipping import digest_in
 from cropfed.photos.synthetic import CLASSES, draw_leaves
@@ -110,6 +110,7 @@ def test_what_a_server_cannot_make_a_farm_do(ask, tmp_path):
         ({"recipe": Recipe(weights="/etc/passwd")}, "may not choose a file"),
         ({"recipe": Recipe(model="../../policy")}, "bad value"),
         ({"recipe": Recipe(secure=True)}, "unmasked reply in a masked run"),
+        ({"masking": Masking(attempt="0" * 64, phase="keys")}, "in a run without them"),
         ({"recipe": Recipe(epsilon=1)}, "no step 'moments'"),
         ({"recipe": Recipe(method="head", epsilon=1)}, "no step 'moments'"),
         ({"state": {"w": np.array([np.nan])}}, "not finite"),
@@ -125,3 +126,17 @@ def test_what_a_server_cannot_make_a_farm_do(ask, tmp_path):
         trunk.write(b"x")
     reply, arrays = ask("moments")
     assert reply.lacks_trunk and not arrays
+
+
+def test_a_private_farm_does_not_tell_that_it_lacks_a_class(ask):
+    for step in ("hello", "centre"):
+        reply, arrays = ask(step, recipe=Recipe(epsilon=1), classes=["Wilt", "Mildew"])
+    assert reply.count > 0 and arrays["centre"].all()
+
+
+def test_unmasked_private_runs_cannot_be_repeated_until_the_noise_is_gone(tmp_path):
+    write_lifetime(path := tmp_path / "ledger.json", Lifetime(runs={}))
+    LifetimeLedger(Recipe(epsilon=9), path, "a", Policy()).spend_on_step(1)
+    with pytest.raises(DeclinedError, match="runs without masks"):
+        LifetimeLedger(Recipe(epsilon=9), path, "b", Policy()).require_room(100)
+    LifetimeLedger(Recipe(epsilon=9, secure=True), path, "b", Policy()).spend_on_step(1)

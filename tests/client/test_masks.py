@@ -145,6 +145,20 @@ def test_a_resumed_round_is_opened_for_the_same_farms_or_not_at_all(tmp_path):
         farms.sum()
 
 
+def test_when_a_third_drop_out_the_rest_begin_again(tmp_path):
+    farms = Farms(tmp_path)
+    farms.silent = {"B": "sum", "D": "shares"}
+    farms.expect(farms.sum(), "ACE")
+
+
+def test_an_absent_farm_gives_up_its_place_in_a_sample(tmp_path):
+    farms = Farms(tmp_path, 7)
+    farms._job = farms._job.model_copy(update={"recipe": Recipe(method="head", secure=True, fraction=0.3)})
+    first, *rest = farms.sample(Attendance(1, {}))
+    again = farms.sample(Attendance(1, {first: "it was offline"}))
+    assert len(again) == 3 and first not in again and set(rest) < set(again)
+
+
 def test_no_sum_over_fewer_than_three(tmp_path):
     farms = Farms(tmp_path, 3)
     farms.silent = {"B": "sum"}

@@ -61,7 +61,7 @@ def test_gpu_figures_cover_the_visible_gpus_and_are_null_without(two_gpus, monke
 
 @pytest.mark.parametrize(("workers", "share"), [(1, 1.0), (2, 1.0), (4, 0.5), (5, 0.333)])
 def test_workers_share_the_gpus(two_gpus, workers, share):
-    assert f"client-resources-num-gpus={share} init-args-num-gpus=2" in plan_workers(
+    assert f"client-resources-num-gpus={share} init-args-num-cpus={workers} init-args-num-gpus=2" in plan_workers(
         Recipe(farms=8), workers
     ).federation_config(8)
 

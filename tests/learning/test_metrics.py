@@ -7,7 +7,7 @@ from scipy.stats import binomtest
 from sklearn import metrics
 
 from cropfed.learning.intervals import accuracy_interval, difference
-from cropfed.learning.metrics import add_tallies, scores, tally
+from cropfed.learning.metrics import scores, tally
 
 NAMES = ["a", "b", "c"]
 
@@ -21,7 +21,8 @@ def answers(seed, count=300):
 @given(st.integers(0, 1000), st.integers(0, 300))
 def test_summed_tallies_give_scikit_learns_scores(seed, cut):
     probabilities, labels = answers(seed)
-    counts = add_tallies(tally(probabilities[:cut], labels[:cut]), tally(probabilities[cut:], labels[cut:]))
+    first, second = tally(probabilities[:cut], labels[:cut]), tally(probabilities[cut:], labels[cut:])
+    counts = {name: first[name] + second[name] for name in first}
     ours, predicted = scores(counts, NAMES), probabilities.argmax(axis=1)
     assert ours.confusion == metrics.confusion_matrix(labels, predicted).tolist()
     assert ours.accuracy == pytest.approx(metrics.accuracy_score(labels, predicted))

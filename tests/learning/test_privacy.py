@@ -66,7 +66,24 @@ def test_the_noise_has_tensorflow_privacys_spread_even_for_an_empty_batch():
 def test_epsilon_is_tensorflow_privacys():
     ours = [epsilon_of([Release(rate=q, noise=noise, times=n)], reference.DELTA) for q, noise, n in reference.SETTINGS]
     # The dp-accounting that it pins is older, and bounds fractional orders a little less cautiously.
-    assert all(theirs - 1e-6 <= own <= 1.003 * theirs for own, theirs in zip(ours, THEIRS["epsilons"], strict=True))
+    *sampled, (whole, bound) = zip(ours, THEIRS["epsilons"], strict=True)
+    assert all(theirs - 1e-6 <= own <= 1.003 * theirs for own, theirs in sampled)
+    assert 0.9 * bound < whole < bound  # Without sampling, ε is known exactly, and theirs is a bound on it.
+
+
+@pytest.mark.parametrize("noise", [1e-3, 0.019, 0.021])
+def test_next_to_no_noise_costs_a_huge_epsilon(noise):
+    assert epsilon_of([Release(noise=20), Release(noise=noise, rate=0.1)], 1e-5) > 500
+    for settings in ({"noise_multiplier": 1e-154}, {"clip": 1e-30}):
+        with pytest.raises(ValueError, match=r"0\.001"):
+            Recipe(method="head", **settings)
+
+
+def test_a_photo_that_overflows_adds_nothing():
+    network = keras.Sequential([keras.Input((2,)), keras.layers.Dense(3), keras.layers.Dense(2)])
+    clipper, inputs = clipping.Clipper(network, 1.0), np.array([[1, 2], [np.inf, 3e38], [3e38, 3e38]], np.float32)
+    for alone, beside in zip(*(clipper.clipped_sum(inputs[:n], np.zeros(n, np.int32)) for n in (1, 3)), strict=True):
+        np.testing.assert_allclose(beside, alone, atol=1e-6)
 
 
 @pytest.mark.parametrize("kind", reference.NETWORKS)

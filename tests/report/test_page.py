@@ -35,7 +35,9 @@ def opened(browser, path, width):
     page.goto(path.as_uri())
     assert [event for event in events if not event.startswith("data:")] == [path.as_uri()]
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth && image.width > 280)")
+    assert page.evaluate(
+        "[...document.images].every(image => image.naturalWidth && image.width > (image.closest('.cases') ? 99 : 280))"
+    )
     return page
 
 
@@ -48,11 +50,12 @@ def test_the_report_leads_with_the_answer_and_fits(browser, run, width):
     last_card = page.locator(".card").last.bounding_box()
     assert last_card["y"] + last_card["height"] < 800
     sections = page.locator("main > *").evaluate_all("all => all.map(each => each.id)")
-    assert sections == ["answer", "farms", "curves", "classes", "resources", "photos"]
+    assert sections == ["answer", "farms", "curves", "classes", "gallery", "resources", "photos"]
     assert page.locator("#confusion td").all_inner_texts() == [
         str(n) for row in result.federated.confusion for n in row
     ]
     assert [page.locator(f"#{part} img").count() for part in ("curves", "roc")] == [2, 1]
+    assert page.locator("#gallery .right").count() >= len(result.classes)
     assert page.locator("#resources img").count() >= 4
     clipped = "all => all.filter(table => table.scrollWidth > table.clientWidth).length"
     assert page.locator(".scroll").evaluate_all(clipped) <= (width < 400)  # On a phone, only the table of costs.

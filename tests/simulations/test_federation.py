@@ -27,7 +27,7 @@ def test_a_run_is_probed_on_both_sides_and_charged_for_cached_features(federate,
         *farms, server = log.nodes
         assert [node.name for node in log.nodes] == ["farm-1", "farm-2", "farm-3", "farm-4", "server"]
         assert all(node.cpu_percent > 0 and node.ram_mb > 50 and node.seconds > 0 for node in log.nodes)
-        closing = 0.7e6 if log.round == 3 else 0
+        closing = 0.65e6 if log.round == 3 else 0
         assert all(weights < farm.bytes_up - closing < 1.05 * weights for farm in farms)
         assert server.bytes_down == sum(farm.bytes_up for farm in farms)
 

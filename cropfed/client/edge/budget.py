@@ -14,6 +14,7 @@ from cropfed.learning.privacy.accounting import Release
 from cropfed.learning.privacy.ledger import Entries, Ledger, spent
 
 _RESTORE = "Restore it from a copy. cropfed never starts a ledger again, as the spending would be forgotten."
+_MOST_UNMASKED = 10
 _ROUNDING = 1 + 1e-6
 
 
@@ -22,6 +23,8 @@ class Lifetime(Record):
     runs: dict[str, Entries]
     unbounded: list[str] = Field(default_factory=list)
     """The runs in which something left without noise."""
+    unmasked: set[str] = Field(default_factory=set)
+    """The private runs that had no masks."""
 
     def epsilon(self, delta: float) -> float:
         return math.inf if self.unbounded else spent(self.runs.values(), delta)
@@ -45,7 +48,7 @@ class LifetimeLedger(Ledger):
         self._file, self._run, self._policy = path, run, policy
 
     def noisy_units(self, units: int) -> int:
-        return units if "count" in self._policy.public else super().noisy_units(units)
+        return max(1, units) if "count" in self._policy.public else super().noisy_units(units)
 
     def require_room(self, units: int) -> None:
         """For the whole run, so that a farm declines before it has spent much. Each release is checked again."""
@@ -75,19 +78,25 @@ class LifetimeLedger(Ledger):
         write_lifetime(path, self._require_within(entries))
 
     def _require_within(self, entries: Entries) -> Lifetime:
-        policy, after = (
-            self._policy,
-            self._lifetime.model_copy(update={"runs": self._lifetime.runs | {self._run: entries}}),
-        )
+        policy, before = self._policy, self._lifetime
+        unmasked = before.unmasked | (set() if self._recipe.secure else {self._run})
+        after = before.model_copy(update={"runs": before.runs | {self._run: entries}, "unmasked": unmasked})
         if policy.run_budget is not None and (cost := spent([entries], policy.delta)) > policy.run_budget * _ROUNDING:
             raise DeclinedError(
                 f"this run has too little noise: it would cost ε = {cost:.3g} at δ = {policy.delta:g}, and the farm's "
                 f"policy.yaml has `run_budget: {policy.run_budget:g}`. Ask for a smaller --epsilon"
             )
+        # Run after run, a server could otherwise average the noise out of a farm's own updates.
+        exposed = not (self._recipe.secure or policy.unmasked) and policy.budget is None
+        if exposed and spent([after.runs[run] for run in unmasked], policy.delta) > _MOST_UNMASKED * _ROUNDING:
+            raise DeclinedError(
+                f"its runs without masks would cost more than ε = {_MOST_UNMASKED} together. Its owner can set a "
+                "`budget`, or consent with `unmasked: true`, in the farm's policy.yaml"
+            )
         if policy.budget is not None and after.epsilon(policy.delta) > policy.budget * _ROUNDING:
-            before = self._lifetime.epsilon(policy.delta)
+            so_far = before.epsilon(policy.delta)
             raise DeclinedError(
                 f"its lifetime budget of ε = {policy.budget:g} has no room for this run: "
-                + ("it has been in a run without noise" if before == math.inf else f"{before:.3g} is spent")
+                + ("it has been in a run without noise" if so_far == math.inf else f"{so_far:.3g} is spent")
             )
         return after

@@ -50,6 +50,8 @@ def _answer(home: FarmHome, instruction: Instruction, state: Arrays) -> tuple[Re
     policy = _policy(home)
     if recipe.weights is not None or not instruction.run:
         raise DeclinedError("a run must have a name, and may not choose a file on the farm")
+    if instruction.masking and not recipe.secure:
+        raise DeclinedError("it was asked for masks in a run without them")
     if not all(np.all(np.abs(array) <= np.float64(LARGEST)) for array in state.values()) or is_misshapen(state):
         raise DeclinedError("the model that it was sent is misshapen, or holds values that are huge or not finite")
     if step != FINISH:
@@ -76,7 +78,7 @@ def _answer(home: FarmHome, instruction: Instruction, state: Arrays) -> tuple[Re
 def _take_part(home: FarmHome, instruction: Instruction, state: Arrays, policy: Policy) -> tuple[Reply, Arrays]:
     recipe, visit = instruction.recipe, visit_for(home, instruction, policy)
     ledger, units = LifetimeLedger(recipe, home.ledger, instruction.run, policy), set(visit.shared.train.units)
-    if not units:
+    if not units and not recipe.private:  # In a private run, that refusal would be outside ε.
         raise DeclinedError("it has too few photos of the run's classes. `cropfed farm status` on the farm says more")
     if instruction.step == HELLO:
         ledger.releases()  # Refuses a ledger that is missing or damaged.

@@ -14,6 +14,7 @@ from cropfed.client.edge.policy import Policy
 from cropfed.client.edge.register import Register, lot
 from cropfed.client.edge.small_numbers import safe_to_use
 from cropfed.client.holding import Holding
+from cropfed.common.arrays import Array
 from cropfed.common.errors import CropfedError, DeclinedError
 from cropfed.common.files import write_atomically
 from cropfed.common.messages import Instruction
@@ -25,6 +26,7 @@ from cropfed.photos.layout import list_photos, name_skipped
 from cropfed.photos.names import class_places, name_key
 from cropfed.report.text import counted
 
+_VALIDATION_SHARE = 0.125
 _log = logging.getLogger("cropfed")
 
 
@@ -90,8 +92,7 @@ def _read_photos(home: FarmHome, instruction: Instruction, policy: Policy, key: 
         units=units.tolist(),
     )
     test = np.isin(units, list(register.held_out))
-    val = ~test & _validating(photos, units, recipe.validation_share / (1 - policy.held_out))
-    sides = {"train": ~test & ~val, "val": val, "test": test}
+    sides = {"train": ~test, "val": np.zeros_like(test), "test": test}
     whole = Holding(
         name=settings.name,
         ledger=home.ledger,
@@ -104,16 +105,25 @@ def _read_photos(home: FarmHome, instruction: Instruction, policy: Policy, key: 
     if recipe.private:  # Noise covers small numbers, and a threshold on a count would not be inside ε.
         return Visit(key=key, whole=whole, shared=whole, used={}, notes=notes)
     shared, used, held_back = _hold_back(whole, register, policy.few)
+    if recipe.validation_share:
+        shared = _with_validation(shared, _validating(photos, units), policy.few)
     return Visit(key=key, whole=whole, shared=shared, used=used, notes=notes + held_back)
 
 
-def _validating(photos: Collection, units: np.ndarray, share: float) -> np.ndarray:
-    if not share:
-        return np.zeros(len(units), bool)
-    given = [unit for unit, photo in zip(units.tolist(), photos.photos, strict=True) if photo.side == "val"]
+def _validating(photos: Collection, units: Array) -> set[int]:
+    """The share is the farm's own: by varying it, a server could make two runs differ by one unit."""
+    given = {unit for unit, photo in zip(units.tolist(), photos.photos, strict=True) if photo.side == "val"}
     if given and any(photo.side == "test" for photo in photos.photos):
-        return np.isin(units, given)
-    return np.array([lot(f"validation {unit}") < share for unit in units.tolist()])
+        return given
+    return {unit for unit in units.tolist() if lot(f"validation {unit}") < _VALIDATION_SHARE}
+
+
+def _with_validation(holding: Holding, chosen: set[int], few: int) -> Holding:
+    train, val = (
+        holding.train.only([(unit in chosen) == side for unit in holding.train.units]) for side in (False, True)
+    )
+    enough = min(len(set(train.units)), len(set(val.units))) >= few
+    return holding.model_copy(update={"train": train, "val": val}) if enough else holding
 
 
 def _hold_back(whole: Holding, register: Register, few: int) -> tuple[Holding, dict[str, list[str]], list[str]]:
@@ -135,9 +145,8 @@ def _hold_back(whole: Holding, register: Register, few: int) -> tuple[Holding, d
         by_class[name].add(digest)
     kept = {name: safe(f"class {name_key(name)}", digests, f"of '{name}'") for name, digests in by_class.items()}
     pairs = zip(whole.train.digests, whole.train.classes, strict=True)
-    sides = {"train": whole.train.only([digest in kept[name] for digest, name in pairs])}
-    for side, photos, described in (("val", whole.val, "from validation"), ("test", whole.test, "from the scores")):
-        photos = photos.only([bool(kept.get(name)) for name in photos.classes])
-        scored = safe(side, set(photos.digests), described) if photos.digests else set()
-        sides[side] = photos.only([digest in scored for digest in photos.digests])
+    train = whole.train.only([digest in kept[name] for digest, name in pairs])
+    test = whole.test.only([bool(kept.get(name)) for name in whole.test.classes])
+    scored = safe("scores", set(test.digests), "from the scores") if test.digests else set()
+    sides = {"train": train, "test": test.only([digest in scored for digest in test.digests])}
     return whole.model_copy(update=sides), used, notes

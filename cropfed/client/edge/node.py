@@ -16,9 +16,9 @@ from typing import Any
 from flwr.app import Context, Message, RecordDict
 from flwr.common.constant import ISOLATION_MODE_PROCESS
 from flwr.supercore.object_store import ObjectStore, ObjectStoreFactory
+from flwr.supernode import start_client_internal as supernode
 from flwr.supernode.nodestate import NodeStateFactory
 from flwr.supernode.nodestate.in_memory_nodestate import InMemoryNodeState
-from flwr.supernode.start_client_internal import start_client_internal
 
 from cropfed.client.app import app
 from cropfed.client.edge.doorman import refusal
@@ -73,7 +73,8 @@ def _main(folder: str) -> None:
     home, stores = FarmHome(Path(folder)), ObjectStoreFactory()
     settings, states = home.settings(), NodeStateFactory(stores)
     states.state_instance, key = _Resident(stores.store(), home), load_key(settings.key)
-    start_client_internal(
+    vars(supernode)["get_fused_config_from_fab"] = lambda *_: {}  # It would open the bundle for its settings.
+    supernode.start_client_internal(
         state_factory=states,
         server_address=settings.address,
         node_config={},

@@ -12,7 +12,7 @@ from typing import Any
 
 from cropfed.common.record import Record
 
-_MOST_NOISE = 1e4
+_LEAST_NOISE, _MOST_NOISE = 0.02, 1e4
 _ROUNDING = 1 + 1e-6
 
 
@@ -29,7 +29,8 @@ def epsilon_of(releases: Collection[Release], delta: float) -> float:
 
     if not releases:
         return 0.0
-    if all(each.rate == 1 for each in releases):
+    # Sampling can only lower ε, and with next to no noise the Rényi accountant overflows to 0.
+    if all(each.rate == 1 for each in releases) or min(each.noise for each in releases) < _LEAST_NOISE:
         return float(dp_accounting.get_epsilon_gaussian(_precision(releases) ** -0.5, delta))
     return float(_accountant().compose(_event(releases)).get_epsilon(delta))
 
@@ -49,7 +50,7 @@ def noise_for(
     if all(each.rate == 1 for each in with_noise(1)):
         room = (_ROUNDING * float(dp_accounting.get_sigma_gaussian(epsilon, delta))) ** -2 - _precision(spent)
         return math.sqrt(times / room) if room > 0 else None
-    guess = dp_accounting.LowerEndpointAndGuess(0.02, 2.0)
+    guess = dp_accounting.LowerEndpointAndGuess(_LEAST_NOISE, 2.0)
     return float(
         dp_accounting.calibrate_dp_mechanism(
             _accountant, lambda noise: _event(with_noise(noise)), epsilon, delta, guess, tol=1e-3

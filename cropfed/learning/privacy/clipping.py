@@ -51,7 +51,8 @@ class Clipper:
             for layer, (given, _), slope in zip(self._layers, taps, slopes, strict=True)
         ]
         norms = tf.sqrt(tf.add_n([part.squared_norms for part in parts]))
-        factors = self._clip / tf.maximum(norms, self._clip)
+        # A photo that overflows adds nothing. Otherwise a failed step would tell that there is such a photo.
+        factors = tf.where(tf.math.is_finite(norms), self._clip / tf.maximum(norms, self._clip), 0.0)
         return [total for part in parts for total in part.weighted_sum(factors)]
 
 
@@ -59,6 +60,10 @@ def _is_dense(layer: Any) -> bool:
     """cropfed's dense layers have their activation as a layer of its own."""
     plain = isinstance(layer, keras.layers.Dense) and layer.activation is keras.activations.linear
     return plain and layer.use_bias and len(layer.input.shape) == 2
+
+
+def _finite(values: Any) -> Any:
+    return tf.where(tf.math.is_finite(values), values, 0.0)
 
 
 def _squares(rows: Any) -> Any:
@@ -71,8 +76,8 @@ class _Dense:
         self.squared_norms = (_squares(inputs) + 1) * _squares(slopes)  # The 1 is the bias's input.
 
     def weighted_sum(self, factors: Any) -> list[Any]:
-        slopes = self._slopes * factors[:, None]
-        return [tf.matmul(self._inputs, slopes, transpose_a=True), tf.reduce_sum(slopes, axis=0)]
+        slopes = _finite(self._slopes) * factors[:, None]
+        return [tf.matmul(_finite(self._inputs), slopes, transpose_a=True), tf.reduce_sum(slopes, axis=0)]
 
 
 class _WrittenOut:
@@ -88,4 +93,4 @@ class _WrittenOut:
         self.squared_norms = tf.add_n([_squares(each) for each in self._gradients])
 
     def weighted_sum(self, factors: Any) -> list[Any]:
-        return [tf.tensordot(factors, each, 1) for each in self._gradients]
+        return [tf.tensordot(factors, _finite(each), 1) for each in self._gradients]

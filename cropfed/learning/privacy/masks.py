@@ -22,8 +22,11 @@ _ZEROS = memoryview(bytes(8 * _AT_ONCE))
 
 
 def threshold(farms: int) -> int:
-    """Shares that give a secret. A majority, so that a farm's two secrets cannot both be had."""
-    return farms // 2 + 1
+    """Shares that give a secret. With over two thirds, a server gains nothing by telling farms different dropouts.
+
+    Of three farms none can be left out of the sum, so two suffice.
+    """
+    return 2 if farms == 3 else 2 * farms // 3 + 1
 
 
 def word_count(shapes: Shapes) -> int:
