@@ -11,11 +11,13 @@ SEEDS = (0, 1, 2)
 
 
 def folds(data: Path, out: Path) -> None:
-    print("| Set | Mean | Seeds 0, 1 and 2 |\n| --- | --- | --- |")
-    for name, groups in (("rice", None), ("potato", data / "potato-leaves.csv"), ("corn", None)):
-        options = {"folds": 5, "groups": groups, "overwrite": True}
-        scores = [cropfed.train(data / name, out, seed=seed, **options).scores.accuracy for seed in SEEDS]
-        print(f"| {name} | {fmean(scores):.1%} | {', '.join(f'{score:.1%}' for score in scores)} |", flush=True)
+    print("| Recipe | Set | Mean | Seeds 0, 1 and 2 |\n| --- | --- | --- | --- |")
+    for recipe in ("default", "accurate"):
+        for name, groups in (("rice", None), ("potato", data / "potato-leaves.csv"), ("corn", None)):
+            options = {"recipe": recipe, "folds": 5, "groups": groups, "overwrite": True}
+            scores = [cropfed.train(data / name, out, seed=seed, **options).scores.accuracy for seed in SEEDS]
+            each = ", ".join(f"{score:.2%}" for score in scores)
+            print(f"| {recipe} | {name} | {fmean(scores):.2%} | {each} |", flush=True)
 
 
 def skew(data: Path, out: Path) -> None:

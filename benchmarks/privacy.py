@@ -15,7 +15,8 @@ from cropfed.learning.methods import method_for
 from cropfed.learning.settings import resolve
 from cropfed.partitions.dealing import deal
 from cropfed.partitions.splits import hold_out
-from cropfed.simulations.study import Study, listing_for
+from cropfed.photos.layout import listing_for
+from cropfed.simulations.study import Study
 
 EPSILONS = (0.5, 1, 3, 8, None)
 

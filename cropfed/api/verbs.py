@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,22 +32,26 @@ def simulate(
     **settings: Any,
 ) -> "Result":
     """Federate `photos` on this machine or a Ray cluster, and write `out`. `settings` override recipe keys."""
+    from cropfed.photos.layout import listing_for
     from cropfed.simulations.engine import OwnEngine
-    from cropfed.simulations.simulate import simulate_federation
-    from cropfed.simulations.study import listing_for
     from cropfed.simulations.workers import plan_workers
 
     resolved = resolve(recipe, settings, progress)
-    return simulate_federation(
-        listing_for(photos, resolved),
-        absolute(out),
-        resolved,
-        lambda final: OwnEngine(final.farms, plan_workers(final, workers, ray_address)),
-        groups=optional(groups),
-        overwrite=overwrite,
-        resume=resume,
-        progress=progress,
-    )
+    listing = listing_for(photos, resolved)
+    planned = resolved.model_copy(update={"farms": len(listing.farms)} if resolved.partition == "folders" else {})
+    with OwnEngine(planned.farms, plan_workers(planned, workers, ray_address)) as engine:
+        from cropfed.simulations.simulate import simulate_federation  # It loads while Flower starts.
+
+        options = {"overwrite": overwrite, "resume": resume}
+        return simulate_federation(
+            listing,
+            absolute(out),
+            resolved,
+            lambda _: closing(engine),
+            groups=optional(groups),
+            progress=progress,
+            **options,
+        )
 
 
 def demo(out: StrPath | None = None, *, recipe: "StrPath | Recipe" = "rice-paper", **options: Any) -> "Result":
@@ -73,7 +78,7 @@ def train(
     **settings: Any,
 ) -> "Result":
     """Train with all photos in one place, on one split or cross-validated over `folds`."""
-    from cropfed.simulations.study import listing_for
+    from cropfed.photos.layout import listing_for
     from cropfed.simulations.train import train_in_one_place
 
     resolved = resolve(recipe, settings, progress)

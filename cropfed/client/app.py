@@ -6,8 +6,6 @@ from pathlib import Path
 from flwr.app import Context, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
-from cropfed.client.edge.doorman import receive
-from cropfed.client.edge.home import FarmHome
 from cropfed.client.farm import answer
 from cropfed.client.holding import Holding
 from cropfed.common.errors import CropfedError
@@ -24,6 +22,9 @@ app = ClientApp()
 def respond(message: Message, context: Context) -> Message:
     """Only a real farm's own command puts `home` in its node's settings."""
     if "home" in context.node_config:
+        from cropfed.client.edge.doorman import receive  # A simulation's workers start sooner without.
+        from cropfed.client.edge.home import FarmHome
+
         return receive(FarmHome(Path(str(context.node_config["home"]))), message)
     instruction, state = decode(Instruction, message.content)
     path = Handover.of(context).holding(instruction.job, int(context.node_config["partition-id"]))

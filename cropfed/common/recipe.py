@@ -44,7 +44,7 @@ class Recipe(Preparation):
     method: Literal["exact", "head", "full"] = "exact"
     model: str = "mobilenetv2"
     weights: str | None = None
-    features: Literal["stages", "last"] = "stages"
+    features: Literal["stages", "last", "texture"] = "stages"
 
     ridge: float = Field(0.01, gt=0, le=1e6)
 

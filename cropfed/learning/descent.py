@@ -101,6 +101,9 @@ class Descent(Method):
                 batches = shuffled_batches(examples.labels, recipe.batch_size, rng, oversample=recipe.oversample)
             rate = recipe.learning_rate or self._usual_rate
             trainer.set_learning_rate(rate / (1 + recipe.decay * epoch * len(batches)))
+            while 0 < trainer.stretch < len(batches):  # The last batch may be short, so it is never in a stretch.
+                stretch, batches = np.stack(batches[: trainer.stretch]), batches[trainer.stretch :]
+                trainer.steps(examples.inputs[stretch], examples.labels[stretch])
             for batch in batches:
                 inputs = self._vary(examples.inputs[batch], rng)
                 if recipe.private:

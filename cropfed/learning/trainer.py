@@ -1,5 +1,6 @@
 """The Keras trainer, plain or private: steps traced once, and reused for every farm that a process serves."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,8 @@ from cropfed.learning.loss import losses
 from cropfed.learning.privacy.clipping import Clipper
 from cropfed.learning.privacy.noise import NoiseSupply
 from cropfed.models.trainable import Trainable
+
+_STRETCH = 12
 
 
 class Trainer:
@@ -38,6 +41,11 @@ class Trainer:
             self._noisy_step = _traced(self._descend_with_noise, *batch, tf.TensorSpec([None]), tf.TensorSpec([2]))
         else:
             self._step = _traced(self._descend, *batch)
+        # A head's step is so brief that calling it costs as much. XLA runs several in one call, and fuses each.
+        self._stretches = tf.function(self._descend_in_a_row, autograph=False, jit_compile=True)
+        self.stretch = (
+            _STRETCH if len(network.input_shape) == 2 and not self._clipper and sys.platform == "linux" else 0
+        )
 
     def reset(self, state: Arrays, rng: np.random.Generator, pull: float = 0.0) -> None:
         """Start from `state` with nothing left of the last farm: workers serve farms in any order."""
@@ -62,6 +70,10 @@ class Trainer:
         """A private trainer has no such step, so nothing can slip past the noise."""
         self._step(tf.constant(inputs, tf.float32), tf.constant(labels, tf.int64))
 
+    def steps(self, inputs: Array, labels: Array) -> None:
+        """On `stretch` whole batches, stacked."""
+        self._stretches(tf.constant(inputs, tf.float32), tf.constant(labels, tf.int64))
+
     def private_step(self, inputs: Array, labels: Array, noise: float, expected_batch: float) -> None:
         """Clip, sum, add noise, scale (Abadi et al., 2016). An empty batch still gets its noise."""
         numbers = np.array([noise * self._recipe.clip, expected_batch], np.float32)
@@ -74,6 +86,13 @@ class Trainer:
             loss = tf.reduce_mean(losses(labels, logits, self._recipe.label_smoothing))
             loss = self._optimiser.scale_loss(loss)
         self._apply(tape.gradient(loss, self._variables))
+
+    def _descend_in_a_row(self, inputs: Any, labels: Any) -> None:
+        def one(place: Any) -> tuple[Any]:
+            self._descend(inputs[place], labels[place])
+            return (place + 1,)
+
+        tf.while_loop(lambda place: place < _STRETCH, one, (0,), parallel_iterations=1)
 
     def _descend_with_noise(self, inputs: Any, labels: Any, noise: Any, numbers: Any) -> None:
         assert self._clipper

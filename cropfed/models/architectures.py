@@ -222,6 +222,13 @@ ARCHITECTURES: dict[str, Pretrained | Plain] = {
 }
 
 
+TEXTURE = {
+    "efficientnetb3": {"block3a_activation": 192, "block6a_expand_activation": 816},
+    "mobilenetv2": {f"block_{n}_depthwise_relu": width for n, width in {1: 96, 3: 144, 6: 192, 7: 384}.items()},
+}
+"""The networks, layers and channels whose means and spreads make the features `texture`."""
+
+
 def architecture_of(recipe: Recipe) -> Pretrained | Plain:
     """The recipe's entry, once the recipe is known to suit it."""
     if recipe.model not in ARCHITECTURES:
@@ -231,6 +238,8 @@ def architecture_of(recipe: Recipe) -> Pretrained | Plain:
         raise CropfedError(f"bad value {recipe.size} for 'size'. {recipe.model} needs {architecture.smallest} or more.")
     if isinstance(architecture, Plain) and (recipe.method != "full" or recipe.weights):
         raise CropfedError(f"{recipe.model} has no pretrained weights. It needs method full and no weights file.")
+    if recipe.features == "texture" and (recipe.model != "efficientnetb3" or recipe.method == "full"):
+        raise CropfedError("features: texture needs model efficientnetb3, with method exact or head.")
     return architecture
 
 
@@ -241,6 +250,8 @@ def starts_pretrained(recipe: Recipe) -> bool:
 def feature_width(recipe: Recipe) -> int:
     """How many numbers the trunk gives for a photo."""
     architecture = architecture_of(recipe)
+    if recipe.features == "texture":
+        return 2 * sum(sum(layers.values()) for layers in TEXTURE.values())
     if isinstance(architecture, Pretrained):
         return sum(architecture.stages.values()) if uses_stages(recipe) else architecture.width
     side = recipe.size

@@ -13,6 +13,7 @@ NO_LIMIT = 10.0
 """Past any of a private check's distances."""
 
 _LEAST_MARGIN = 0.6
+_STRIDE = 5  # A sample of the pixels tells as much, and all would cost more than the trunk.
 _LEAST_PEAK, _LEAST_CONTRAST = 40.0, 2.0  # Levels out of 255.
 
 
@@ -44,7 +45,7 @@ def unchecked(head: Arrays, classes: list[str]) -> list[str]:
 
 def pixel_doubt(pixels: Any, maths: Maths = NUMPY) -> Any:
     """Some networks give ordinary features for no picture at all, so this looks at the pixels themselves."""
-    ops = maths.ops
+    ops, pixels = maths.ops, pixels[:, ::_STRIDE, ::_STRIDE]
     contrast = ops.mean(ops.abs(pixels - ops.mean(pixels, axis=(1, 2), keepdims=True)), axis=(1, 2))
     blank = ops.where(ops.max(contrast, axis=1, keepdims=True) < _LEAST_CONTRAST, BLANK, SURE)
     return ops.where(ops.max(ops.max(pixels, axis=(1, 2)), axis=1, keepdims=True) < _LEAST_PEAK, DARK, blank)

@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from cropfed.common.backend import keras
 from cropfed.common.errors import CropfedError
 from cropfed.common.recipe import Recipe
-from cropfed.models.architectures import Plain, Pretrained, Scaling, architecture_of, uses_stages
+from cropfed.models.architectures import TEXTURE, Plain, Pretrained, Scaling, architecture_of, uses_stages
 from cropfed.models.head import Maths, signed_root
 from cropfed.models.timm_weights import load_timm
 from cropfed.models.weights import weights_file
@@ -35,6 +35,8 @@ def build_body(recipe: Recipe) -> Any:
 
 def build_trunk(recipe: Recipe) -> Any:
     """Pixels to features: the last map, flat or as spatial means; or the roots of some middle layers' means."""
+    if recipe.features == "texture":
+        return _texture_trunk(recipe)
     body, architecture = build_body(recipe), architecture_of(recipe)
     if isinstance(architecture, Plain):
         features = keras.layers.Flatten()(body.outputs[0])
@@ -45,6 +47,17 @@ def build_trunk(recipe: Recipe) -> Any:
     else:
         features = keras.layers.GlobalAveragePooling2D()(body.outputs[0])
     return keras.Model(body.inputs[0], features, name="trunk")
+
+
+def _texture_trunk(recipe: Recipe) -> Any:
+    """`weights` is for the recipe's own network. The other's come from the hub."""
+    pixels, parts = keras.Input((recipe.size, recipe.size, 3), name="pixels"), []
+    for model, layers in TEXTURE.items():
+        body = build_body(recipe if model == recipe.model else Recipe(model=model, size=recipe.size))
+        for stage in keras.Model(body.inputs[0], [body.get_layer(name).output for name in layers], name=model)(pixels):
+            mean, mean_square = (keras.layers.GlobalAveragePooling2D()(each) for each in (stage, stage * stage))
+            parts += [mean, keras.ops.sqrt(keras.ops.relu(mean_square - mean * mean))]
+    return keras.Model(pixels, signed_root(keras.layers.Concatenate()(parts), Maths(keras.ops)), name="trunk")
 
 
 def dense_layers(features: Any, hidden: Sequence[int], dropout: float, classes: int) -> Any:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Literal
 
 from cropfed.common.errors import CropfedError
-from cropfed.common.files import printable
+from cropfed.common.files import StrPath, absolute, printable
+from cropfed.common.recipe import Recipe
 from cropfed.common.result import Skipped
 from cropfed.photos.names import name_key, natural_order
 from cropfed.photos.walk import Folder, walk
@@ -41,6 +42,10 @@ class Listing:
     @property
     def farms(self) -> list[str]:
         return sorted({photo.farm for photo in self.photos if photo.farm}, key=natural_order)
+
+
+def listing_for(photos: StrPath, recipe: Recipe) -> Listing:
+    return list_photos(absolute(photos), by_farm=recipe.partition == "folders")
 
 
 def list_photos(root: Path, *, by_farm: bool = False, classes: Iterable[str] = ()) -> Listing:

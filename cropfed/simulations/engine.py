@@ -9,15 +9,17 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 from cropfed.common.bundle import thin_app
 from cropfed.common.errors import CropfedError, needs_full_install
 from cropfed.common.files import cache_folder, write_atomically
 from cropfed.common.handover import Handover
-from cropfed.server.job import Job
 from cropfed.simulations.isolation import cluster_environment, flower_environment
 from cropfed.simulations.workers import Workers
+
+if TYPE_CHECKING:
+    from cropfed.server.job import Job
 
 # Ray keeps sockets about 75 characters below its folder, and a socket's path may have 103.
 _LONGEST_TEMP_PATH = 10
@@ -29,9 +31,9 @@ class Engine(Protocol):
 
     handover: Handover
 
-    def submit(self, job: Job) -> None: ...
+    def submit(self, job: "Job") -> None: ...
 
-    def wait(self, job: Job, meanwhile: Callable[[], None]) -> None:
+    def wait(self, job: "Job", meanwhile: Callable[[], None]) -> None:
         """Return when the job is done; call `meanwhile` now and then until it is."""
 
 
@@ -73,16 +75,20 @@ class OwnEngine:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._host.communicate()  # Closes its input, which tells it to end Flower, and waits.
+        self.close()
+
+    def close(self) -> None:
+        if self._host.stdin and not self._host.stdin.closed:
+            self._host.communicate()  # Closes its input, which tells it to end Flower, and waits.
         shutil.rmtree(self.handover.folder, ignore_errors=True)
 
     def alive(self) -> bool:
         return self._host.poll() is None
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: "Job") -> None:
         write_atomically(self.handover.job(job.name), job.model_dump_json())
 
-    def wait(self, job: Job, meanwhile: Callable[[], None]) -> None:
+    def wait(self, job: "Job", meanwhile: Callable[[], None]) -> None:
         outcome = self.handover.outcome(job.name)
         while not outcome.exists():
             if not self.alive():

@@ -21,6 +21,7 @@ from cropfed.common.handover import Handover
 from cropfed.common.progress import Progress
 from cropfed.common.recipe import Recipe
 from cropfed.learning.settings import resolve
+from cropfed.photos.layout import listing_for
 from cropfed.photos.synthetic import demo_leaves
 from cropfed.report.terminal import print_result
 from cropfed.server.exchange import Patience, wait_for_nodes
@@ -28,7 +29,6 @@ from cropfed.server.job import START_SECONDS, Job
 from cropfed.server.rounds import Federation
 from cropfed.simulations.isolation import private_home
 from cropfed.simulations.simulate import simulate_federation
-from cropfed.simulations.study import listing_for
 
 __all__ = ["client_app", "server_app"]
 

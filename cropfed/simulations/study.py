@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 
 from cropfed.common.arrays import Array, Arrays
-from cropfed.common.files import StrPath, absolute
 from cropfed.common.progress import Progress
 from cropfed.common.recipe import Recipe
 from cropfed.common.recipe_file import load_recipe
@@ -21,7 +20,7 @@ from cropfed.learning.metrics import scores, tally
 from cropfed.models.trunk import encoder_for
 from cropfed.partitions.splits import Split, describe
 from cropfed.photos.collection import Collection, collect
-from cropfed.photos.layout import Listing, list_photos
+from cropfed.photos.layout import Listing
 from cropfed.photos.store import Store
 from cropfed.photos.synthetic import is_synthetic
 from cropfed.report.gallery import Case, choose_cases
@@ -86,7 +85,3 @@ class Study:
             epsilon=epsilon,
             **findings,
         )
-
-
-def listing_for(photos: StrPath, recipe: Recipe) -> Listing:
-    return list_photos(absolute(photos), by_farm=recipe.partition == "folders")

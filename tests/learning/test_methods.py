@@ -72,8 +72,18 @@ def test_the_head_learns_and_numpy_runs_it_as_keras_does():
 
 
 def test_a_worker_keeps_nothing_of_the_farm_before():
-    method = DenseHead(Recipe(method="head", dropout=0.3), CLASSES, WIDTH)
+    method = DenseHead(Recipe(method="head", dropout=0.3, batch_size=8), CLASSES, WIDTH)
     state = method.take_alone("scale", method.start(), blobs(0), turn())
     first, other, again = (method.contribute("train", state, blobs(seed), turn(seed)) for seed in (0, 1, 0))
     assert all((first[name] == again[name]).all() for name in first)
     assert (first["kernel_0"] != other["kernel_0"]).any()
+
+
+@pytest.mark.parametrize("settings", [{"strategy": "fedprox"}, {"optimiser": "sgd", "momentum": 0.9}])
+def test_steps_in_stretches_are_the_same_steps(settings):
+    method = DenseHead(Recipe(method="head", batch_size=4, **settings), CLASSES, WIDTH)
+    state = method.take_alone("scale", method.start(), blobs(0), turn())
+    stretched = method.contribute("train", state, blobs(0), turn())
+    method._trainer.stretch = 0
+    for name, array in method.contribute("train", state, blobs(0), turn()).items():
+        np.testing.assert_allclose(stretched[name], array, atol=2e-4)

@@ -15,6 +15,7 @@ PATCHES = {"red": (230, 30, 30), "blue": (30, 40, 230)}
 RUNS = {
     "exact": {},
     "private exact": {"epsilon": 30},
+    "accurate": {"recipe": "accurate", "size": 128},
     "head": {"recipe": "rice-paper", "rounds": 2},
     "full": {"model": "potatocnn", "size": 48, "rounds": 2},
 }
@@ -44,7 +45,7 @@ def run_of(tmp_path_factory):
     return run
 
 
-@pytest.mark.parametrize("name", ["exact", "private exact"])
+@pytest.mark.parametrize("name", ["exact", "private exact", "accurate"])
 def test_it_finds_each_classs_patch_after_a_reload(run_of, name):
     model = cropfed.load(run_of(name))
     for colour, spot in (("red", (50, 45)), ("blue", (140, 150))):
@@ -52,7 +53,7 @@ def test_it_finds_each_classs_patch_after_a_reload(run_of, name):
         assert np.abs(np.array(np.unravel_index(heat.argmax(), heat.shape)) * 192 / 128 - spot).max() < 26
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", ["exact", "private exact", "head", "full"])
 def test_it_matches_tensorflows_gradient(run_of, name):
     model = cropfed.load(run_of(name))
     pixels, trunk = PhotoFile(run_of(name).parent / "both.png").pixels(model.card.preparation), _trunk(model, None)

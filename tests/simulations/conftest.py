@@ -4,9 +4,9 @@ import pytest
 
 from cropfed.common.progress import SILENT
 from cropfed.common.recipe_file import load_recipe
+from cropfed.photos.layout import listing_for
 from cropfed.simulations import engine
 from cropfed.simulations.simulate import simulate_federation
-from cropfed.simulations.study import listing_for
 from cropfed.simulations.workers import plan_workers
 from tests.helpers import CHECKOUT
 

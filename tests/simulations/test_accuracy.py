@@ -5,11 +5,19 @@ import cropfed
 
 
 @pytest.mark.parametrize(
-    ("name", "groups", "least"), [("rice", None, 0.92), ("potato", "potato-leaves.csv", 0.985), ("corn", None, 0.98)]
+    ("recipe", "name", "groups", "least"),
+    [
+        ("default", "rice", None, 0.92),
+        ("default", "potato", "potato-leaves.csv", 0.985),
+        ("default", "corn", None, 0.98),
+        ("accurate", "potato", "potato-leaves.csv", 0.995),
+    ],
 )
-def test_the_default_recipe_over_five_grouped_folds(data, tmp_path, name, groups, least):
+def test_five_grouped_folds(data, tmp_path, recipe, name, groups, least):
     results = [
-        cropfed.train(data / name, tmp_path / str(seed), folds=5, seed=seed, groups=groups and data / groups)
+        cropfed.train(
+            data / name, tmp_path / str(seed), recipe=recipe, folds=5, seed=seed, groups=groups and data / groups
+        )
         for seed in range(3)
     ]
     assert np.mean([result.centralised.accuracy for result in results]) >= least
