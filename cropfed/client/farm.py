@@ -15,6 +15,7 @@ from cropfed.common.probes import Probe
 from cropfed.common.steps import HELLO, SCORE
 from cropfed.learning.checks import reply_problem
 from cropfed.learning.examples import unit_shares
+from cropfed.learning.gauge import as_seen_by
 from cropfed.learning.method import Method
 from cropfed.learning.methods import kept_method
 from cropfed.learning.metrics import group_sums, tally, validation_sums
@@ -55,7 +56,8 @@ def _checked(
             ledger, (method.recipe.seed, instruction.round, zlib.crc32(holding.name.encode())), instruction.round
         )
         count = ledger.count_of(examples)
-        arrays = stage.contribute(step, state, examples if stage is method else method.features(state, examples), turn)
+        seen = as_seen_by(state, holding.name)
+        arrays = stage.contribute(step, seen, examples if stage is method else method.features(state, examples), turn)
     if problem := reply_problem(method, step, state, arrays, count):
         raise DeclinedError(f"its update is unsound: {problem}")
     return count, arrays

@@ -14,7 +14,7 @@ from cropfed.learning.examples import Examples
 from cropfed.learning.method import TRAIN, Method
 from cropfed.learning.privacy.ledger import Ledger
 from cropfed.learning.stage import Turn
-from cropfed.models.head import CHECK, SCALING
+from cropfed.models.head import CHECK, PLAN, SCALING
 
 if TYPE_CHECKING:
     from cropfed.learning.trainer import Trainer
@@ -57,7 +57,9 @@ class Descent(Method):
 
     def reply_shapes(self, step: str, state: Arrays) -> Shapes:
         return {
-            name: array.shape for name, array in state.items() if name not in SCALING and not name.startswith(CHECK)
+            name: array.shape
+            for name, array in state.items()
+            if name not in SCALING and not name.startswith((CHECK, PLAN))
         }
 
     def combine(self, step: str, state: Arrays, mean: Arrays, count: int) -> Arrays:

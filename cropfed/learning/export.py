@@ -28,6 +28,7 @@ from cropfed.photos.textures import draw_texture
 FORMATS = ("keras", "tflite")
 # The largest mean difference in a probability that each precision may make.
 _TOLERANCES = {"float32": 1e-3, "float16": 0.02, "int8": 0.1}
+_MOST_OTHER_DOUBTS = 0.15
 _DRAWN = 32
 
 Runner = Callable[[Array], Array]
@@ -80,15 +81,14 @@ def export_model(
             raise CropfedError(f"No photo in {photos} can be read.")
         ours, theirs, labels = map(np.concatenate, zip(*batches, strict=True))
         differences = np.abs(ours - theirs)[:, :-1].max(axis=1)
-        if not differences.mean() <= _TOLERANCES[precision]:
+        sure = [each[:, -1] == SURE for each in (ours, theirs)]
+        if not differences.mean() <= _TOLERANCES[precision] or np.mean(sure[0] != sure[1]) > _MOST_OTHER_DOUBTS:
             raise CropfedError(
-                f"The export's probabilities differ from the model's by {differences.mean():.3f} on average, so it was "
-                "not kept. If the run had its own --weights, give them here too. Otherwise use a higher precision."
+                f"The export's probabilities differ from the model's by {differences.mean():.3f} on average, and its "
+                f"doubts on {np.mean(sure[0] != sure[1]):.0%} of the pictures, so it was not kept. If the run had its "
+                "own --weights, give them here too. Otherwise use a higher precision."
             )
-    best, sure = (
-        [each[:, :-1].argmax(axis=1) for each in (ours, theirs)],
-        [ours[:, -1] == SURE, theirs[:, -1] == SURE],
-    )
+    best = [each[:, :-1].argmax(axis=1) for each in (ours, theirs)]
     accuracies = [float((each == labels)[labels >= 0].mean()) if (labels >= 0).any() else None for each in best]
     return Exported(
         path=out,

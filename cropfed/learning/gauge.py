@@ -4,6 +4,7 @@ The check is a Mahalanobis distance on a sketch of the features. Each photo is j
 trained on, so the limit and the temperature suit new photos.
 """
 
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,12 +14,13 @@ from cropfed.learning.examples import Examples
 from cropfed.learning.leave_out import as_if_unseen, fit_probe
 from cropfed.learning.moments import Moments, implausible_moments, moment_shapes, moments_of
 from cropfed.learning.stage import Stage, Turn
-from cropfed.models.head import CHECK, part_of, prefixed, raw_logits, softmax, spaced
+from cropfed.models.head import CHECK, PLAN, part_of, prefixed, raw_logits, softmax, spaced
 
 SPREAD, TALLY = "spread", "tally"
 SHARPNESS = 8.0
 """Turns regression scores, which lie near 0 and 1, into logits."""
 
+_SKETCHED = PLAN + "sketched"
 _SKETCH = 400
 _RIDGE, _RIDGE_IF_FEW = 0.04, 20.0
 _DECLINED = 0.04
@@ -85,3 +87,17 @@ def unseen_logits(state: Arrays, features: Array, labels: Array, units: Array, f
     """Training photos' distances and raw logits, less `flattery` times what the sketch's probe gains by seeing them."""
     distances, seen, unseen = as_if_unseen(part_of(state, CHECK), features, labels, units)
     return distances, raw_logits(state, features) - flattery * SHARPNESS * (seen - unseen)
+
+
+def with_sketched(state: Arrays, farms: Sequence[str]) -> Arrays:
+    """Notes whose photos the check's sketch was fitted on, if it has just been."""
+    if CHECK + "whiten" not in state or _SKETCHED in state:
+        return state
+    return state | {_SKETCHED: np.array([zlib.crc32(name.encode()) for name in farms])}
+
+
+def as_seen_by(state: Arrays, farm: str) -> Arrays:
+    """A farm that was not in the sketch has nothing to leave out of it, as if it were one of endless photos."""
+    if _SKETCHED not in state or zlib.crc32(farm.encode()) in state[_SKETCHED]:
+        return state
+    return state | prefixed(CHECK, {"photos": np.array(1e9)})

@@ -5,7 +5,7 @@ import numpy as np
 from cropfed.common.arrays import Array, Arrays
 from cropfed.common.result import OwnAccuracy
 from cropfed.learning.examples import Examples
-from cropfed.learning.gauge import unseen_logits
+from cropfed.learning.gauge import as_seen_by, unseen_logits
 from cropfed.learning.leave_out import as_if_unseen, fit_probe
 from cropfed.learning.method import Method
 from cropfed.learning.moments import Moments, moments_of
@@ -17,7 +17,7 @@ _FEWEST_PHOTOS = 5
 _UNUSUAL, _UNUSUAL_FLATTERY = 0.25, 6.0
 
 
-def adapt(method: Method, state: Arrays, train: Examples) -> Arrays | None:
+def adapt(method: Method, state: Arrays, train: Examples, farm: str = "") -> Arrays | None:
     """The adapted state, if it gets more of the farm's training photos right, each judged with its group left out."""
     held = (np.bincount(train.labels, minlength=method.classes) >= _FEWEST_PHOTOS).astype(float)
     if held.sum() < 2:
@@ -26,7 +26,7 @@ def adapt(method: Method, state: Arrays, train: Examples) -> Arrays | None:
     mix = _WEIGHT * (np.diag(held) - np.outer(held, held) / held.sum())
     examples, columns = method.features(state, train), spaced(method.width, min(_SKETCH, method.width))
     probe = fit_probe(Moments.unpack(moments_of(examples, method.classes, columns)), len(train), _RIDGE)
-    own, shared, labels = _validation_logits(state, probe, examples)
+    own, shared, labels = _validation_logits(as_seen_by(state, farm), probe, examples)
     if ((shared + (own - shared) @ mix).argmax(axis=1) == labels).sum() <= (shared.argmax(axis=1) == labels).sum():
         return None
     kernel = _SHARPNESS * probe["whiten"] @ probe["probe"] / probe["deviation"][:, None]

@@ -2,6 +2,7 @@
 
 import glob
 import itertools
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -52,9 +53,12 @@ class Model(SavedModel):
 
     def predictions(self, *photos: StrPath | list[StrPath], explain: StrPath | None = None) -> Iterator[Prediction]:
         """As `predict`, but one at a time."""
-        given = [Path(each).expanduser() for one in photos for each in (one if isinstance(one, list) else [one])]
-        given = [match for path in given for match in _matches(path)]
-        paths = [file for path in given for file in _files(path, alone=len(given) == 1)]
+        given = [Path(each) for one in photos for each in (one if isinstance(one, list) else [one])]
+        matches = [_matches(path) for path in given]
+        given = [match for some in matches for match in some]
+        # A pattern may match a folder and what is in it.
+        each_once = [dict.fromkeys(f for path in some for f in _files(path, alone=len(given) == 1)) for some in matches]
+        paths = [file for some in each_once for file in some]
         draw = _drawer(self, absolute(explain), given) if explain else None
         for path, outcome in zip(paths, self.read(paths), strict=True):
             if isinstance(outcome, BadPhotoError):
@@ -108,7 +112,11 @@ class Model(SavedModel):
 
 def _matches(path: Path) -> list[Path]:
     """Windows's shells, and quotes, leave a pattern as it is."""
-    return [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True))) or [path]  # noqa: PTH207
+    if os.path.lexists(path):
+        return [path]
+    pattern = os.path.expanduser(path)  # noqa: PTH111  # Unlike Path's, it takes a name such as ~leaf.jpg.
+    found = [pattern] if os.path.lexists(pattern) else glob.glob(pattern, recursive=True)  # noqa: PTH207
+    return sorted(map(Path, found)) or [path]
 
 
 def _files(path: Path, *, alone: bool) -> list[Path]:

@@ -33,7 +33,9 @@ class PrivateGauge(Stage):
         self.classes, self.width = classes, width
 
     def steps(self, state: Arrays) -> Sequence[str]:
-        return self.STEPS
+        return [
+            step for step, made in zip(self.STEPS, ("bearings", "limits"), strict=True) if CHECK + made not in state
+        ]
 
     def contribute(self, step: str, state: Arrays, examples: Examples, turn: Turn) -> Arrays:
         count, noise = turn.ledger.count_of(examples), turn.ledger.spend_on("check")

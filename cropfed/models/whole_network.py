@@ -27,9 +27,7 @@ def whole_network(model: SavedModel, weights: Path | None) -> Any:
 def _trunk(model: SavedModel, weights: Path | None) -> Any:
     card = model.card
     if card.recipe is None and card.method == "full":
-        raise CropfedError(
-            "This model has format 1, which keeps no Keras weights. Run its training again with --resume."
-        )
+        raise CropfedError("This model has format 1, which keeps no Keras weights. Train it again.")
     settings = card.recipe or card.model_dump(include={"model", "method", "features"}) | dict(card.preparation)
     recipe = Recipe.model_validate(settings | {"weights": weights and str(weights)})
     if recipe.method != "full":

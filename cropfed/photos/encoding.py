@@ -72,10 +72,11 @@ def fill_stores(
     paths: Sequence[Path], encoders: Sequence[CachedEncoder], progress: Progress = SILENT
 ) -> list[str | BadPhotoError]:
     """Make sure that each store has a row for each good file. Returns each file's digest or fault."""
-    prune_features()
+    done = [set(encoder.store.costs()) for encoder in encoders]
+    prune_features()  # After that, so that these stores count as in use.
     outcomes: list[str | BadPhotoError] = []
     unwritten: list[list[Entry]] = [[] for _ in encoders]
-    for batch in encode_files(paths, encoders, [set(encoder.store.costs()) for encoder in encoders]):
+    for batch in encode_files(paths, encoders, done):
         outcomes += batch.outcomes
         for encoder, waiting, entries in zip(encoders, unwritten, batch.entries, strict=True):
             waiting += entries

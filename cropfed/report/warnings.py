@@ -41,7 +41,7 @@ def warnings_for(result: Result) -> list[str]:
     if result.unchecked:
         found.append(
             f"The model cannot tell when a photo is unlike its training photos of: {', '.join(result.unchecked)}. "
-            "There were too few for this ε, or the run's last sums were lost."
+            "There were too few for this ε, or the farms could not send the run's last sums."
         )
     if not result.scores:
         found.append("The model has no score, as too few farms sent theirs. Each has its own: `cropfed farm status`.")
@@ -76,7 +76,7 @@ def remarks_on(result: Result) -> list[str]:
     found = []
     if result.scores and result.scores.answered is not None:
         found.append(f"Those scores are for a forced choice. {answering(result.scores)}")
-    if result.recipe.get("secure"):
+    if result.rounds and result.recipe.get("secure"):
         found.append("The farms masked their replies, so the server saw only sums over three or more of them.")
     elif not result.simulated and not result.privacy:
         found.append("The server saw each farm's own replies, with no mask and no noise.")

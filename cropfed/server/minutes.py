@@ -31,11 +31,11 @@ def minutes(job: Job, attendance: Attendance, counts: Arrays, own: Usage, **more
 
 
 def with_closing(last: Round, closing: Round) -> Round:
-    """The last round bears the closing's costs, and takes its scores if they are that round's."""
+    """The last round bears the closing's costs, and takes its scores if it has none of its own."""
     usage = defaultdict(list)
     for node in sorted([*last.nodes, *closing.nodes], key=lambda node: node.name == SERVER):
         usage[node.name].append(node)
-    scored = closing.round == last.round and closing.accuracy is not None
+    scored = closing.round == last.round and last.accuracy is None
     return last.model_copy(
         update={
             "seconds": last.seconds + closing.seconds,

@@ -33,6 +33,9 @@ class Attendance:
     usage: dict[str, list[Usage]] = field(default_factory=lambda: defaultdict(list))
     epsilons: dict[str, float] = field(default_factory=dict)
 
+    def present(self, farms: Sequence[str]) -> list[str]:
+        return [name for name in farms if name not in self.dropped]
+
 
 class Roster:
     def __init__(self, grid: Grid, job: Job) -> None:

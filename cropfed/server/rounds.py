@@ -1,5 +1,7 @@
 """Runs a job's rounds: train, score, checkpoint. Then it closes the run on the best of them."""
 
+from dataclasses import replace
+
 from flwr.serverapp import Grid
 
 from cropfed.common.arrays import Arrays
@@ -7,6 +9,7 @@ from cropfed.common.errors import CropfedError
 from cropfed.common.probes import Probe
 from cropfed.common.result import Round
 from cropfed.common.steps import SCORE
+from cropfed.learning.gauge import with_sketched
 from cropfed.learning.method import TRAIN
 from cropfed.learning.methods import method_for
 from cropfed.learning.metrics import tally
@@ -47,6 +50,8 @@ class Federation:
         attendance = self._roster.open_round(number)
         sampled = self._checkpoints.opened_for(number, TRAIN) or self._roster.sample(attendance)
         photos, skipped = None, None
+        if recipe.private:  # A run that is resumed with more rounds has the check of its first closing.
+            state = _without_check(state)
         with Probe() as probe:
             for step in self._method.steps(number):
                 asked = sampled if step == TRAIN else self._job.farms
@@ -59,10 +64,9 @@ class Federation:
                     break
                 if step == TRAIN:
                     pooled, memory = server_step(recipe, number, state, pooled, memory)
-                state = self._method.combine(step, state, pooled, photos)
-            trained = [] if skipped else [name for name in sampled if name not in attendance.dropped]
-            # The closing scores the last round, unless validation must first say whether it is the best.
-            due = not recipe.private and (number < recipe.total_rounds or recipe.validation_share > 0)
+                state = with_sketched(self._method.combine(step, state, pooled, photos), attendance.present(asked))
+            trained = [] if skipped else attendance.present(sampled)
+            due = not recipe.private and recipe.method != "exact"  # Those are scored at the closing alone.
             counts = self._score(_without_check(state), attendance) if due else {}
         counts = self._own_tally(state) or counts
         log = minutes(self._job, attendance, counts, probe.usage, trained=trained, photos=photos, skipped=skipped)
@@ -74,7 +78,7 @@ class Federation:
         """Its sums count as the best round's, so that they cannot be opened for other farms than those were."""
         best, attendance = self._checkpoints.load(mark.best.round), Attendance(mark.best.round, dropped)
         with Probe() as probe:
-            state = self._gauged(best.state, attendance)
+            state = self._gauged(best, attendance)
             counts = {} if self._job.held_out else self._score(state, attendance)
         counts, last = self._own_tally(state) or counts, self._checkpoints.log(mark.round)
         assert last
@@ -82,17 +86,20 @@ class Federation:
         self._job.require_wanted()
         self._checkpoints.close(Checkpoint(mark, state, scores=counts or best.scores), log)
 
-    def _gauged(self, state: Arrays, attendance: Attendance) -> Arrays:
+    def _gauged(self, best: Checkpoint, attendance: Attendance) -> Arrays:
         """Where asking again could not help, the model goes without its check, and the result warns of it."""
-        gauge, gauged = self._method.gauge, state
+        gauge, state, job = self._method.gauge, best.state, self._job
         try:
             for step in gauge.steps(state):
-                gauged = gauge.combine(step, gauged, *self._gather(self._job.farms, step, gauged, attendance))
+                state = gauge.combine(step, state, *self._gather(job.farms, step, state, attendance))
+                state = with_sketched(state, attendance.present(job.farms))
+                if job.recipe.private:  # The budget has room for each of these sums once.
+                    job.require_wanted()
+                    self._checkpoints.save(replace(best, state=state))
         except (SumLostError, NoQuorumError) as error:
-            if isinstance(error, NoQuorumError) and not self._job.recipe.private:
+            if isinstance(error, NoQuorumError) and not job.recipe.private:
                 raise
-            return state
-        return gauged
+        return state
 
     def _score(self, state: Arrays, attendance: Attendance) -> Arrays:
         """A run does not fail for want of scores."""

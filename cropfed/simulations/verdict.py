@@ -55,7 +55,7 @@ def judge(
             state = train_here(study, share.train, share.val, test[:0], gauged=False).state
             probabilities = study.method.probabilities(state, held_out)
             models["alone"] = study.score(probabilities, test), study.right(probabilities, test)
-            adapted = adapt(federated, shared, study.examples(share.train))
+            adapted = adapt(federated, shared, study.examples(share.train), share.name)
             own = own_accuracy(federated, study.examples(share.test), shared, adapted, (study.method, state))
             right_alone += models["alone"][1]
             progress.update(_ALONE, done + 1, len(shares))

@@ -10,12 +10,17 @@ from PIL import Image
 
 import cropfed
 from benchmarks.doubt import CROPS, doubts, draw_junk, own_models
+from cropfed.common.recipe import Recipe
+from cropfed.learning.exact import Exact
 from cropfed.learning.examples import Examples
+from cropfed.learning.gauge import as_seen_by, with_sketched
 from cropfed.learning.leave_out import as_if_unseen, fit_probe
 from cropfed.learning.moments import Moments, moments_of
+from cropfed.learning.privacy.ledger import Ledger
+from cropfed.learning.stage import Turn
 from cropfed.models.doubt import SURE, TOO_CLOSE, doubt
 from cropfed.photos.textures import draw_texture
-from tests.helpers import CHECKOUT, leaf, shell
+from tests.helpers import CHECKOUT, lay_out, leaf, shell
 
 
 def test_leaving_a_group_out_is_fitting_without_it():
@@ -92,3 +97,20 @@ def test_a_field_farm_adapts_and_no_farm_is_worse_off_than_alone(data):
     runs = [own_models(data, seed) for seed in range(3)]
     assert fmean(run["field"]["adapted"] for run in runs) >= 0.72
     assert all(scores["adapted"] >= scores["alone"] - 0.01 for run in runs for scores in run.values())
+
+
+def test_a_farm_that_missed_the_sketch_is_judged_as_a_stranger():
+    rng, method = np.random.default_rng(0), Exact(Recipe(), 2, 200)
+    early, late = (Examples(rng.normal(size=(120, 200)), np.arange(120) % 2, np.arange(120)) for _ in range(2))
+    turn = Turn(Ledger(Recipe()))
+    state = with_sketched(method.take_alone("moments", {}, early, turn), ["early"])
+    limits = [
+        method.gauge.take_alone("tally", as_seen_by(state, name), examples, turn)["check_limits"]
+        for name, examples in (("early", early), ("late", late))
+    ]
+    np.testing.assert_allclose(*limits, rtol=0.25)
+
+
+def test_odd_names_and_overlapping_patterns(trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(lay_out(tmp_path, "~leaf.jpg", "a/b/[1].jpg"))
+    assert [each.path for each in cropfed.predict(trained[0], "~leaf.jpg", "a/**")] == ["~leaf.jpg", "a/b/[1].jpg"]

@@ -30,7 +30,7 @@ def keep_model(home: FarmHome, instruction: Instruction, state: Arrays, policy: 
         pass
     else:
         train, test = photos.train.examples(classes), photos.test.examples(classes)
-        adapted = adapt(method, state, train)
+        adapted = adapt(method, state, train, photos.name)
         accuracy = own_accuracy(method, test, state, adapted, _alone(method, train))
     trunk = method.trunk_file(state)
     for folder, kept in ((home.shared_model, state), (home.model, adapted or state)):
