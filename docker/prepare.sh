@@ -1,6 +1,7 @@
 #!/bin/sh
 # Deals the photos to four farms, makes a new server, and gives each farm its kit.
 set -eu
+. /opt/compose/options.sh
 photos=/photos
 [ -n "$OWN_PHOTOS" ] || photos=$(python -c 'from cropfed.photos.synthetic import demo_leaves; print(demo_leaves())')
 rm -rf /state/server /cache/dealt

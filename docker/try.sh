@@ -40,8 +40,8 @@ fi
 
 trap 'docker-compose down --volumes --timeout 2 >/dev/null 2>&1; kill %1; wait' EXIT
 rm -rf "$OUT"
-docker-compose build --quiet
-docker-compose up --detach --quiet-pull || { docker-compose logs; exit 1; }
+docker-compose build >"$work/build.log" 2>&1 || { tail -n 30 "$work/build.log"; exit 1; }
+docker-compose --progress quiet up --detach || { docker-compose logs; exit 1; }
 status=$(docker wait "$(docker-compose ps --all --quiet run)")
 docker-compose logs --no-log-prefix run
 [ "$status" = 0 ] || { docker-compose logs; exit 1; }

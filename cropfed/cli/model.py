@@ -41,7 +41,7 @@ def predict(
         elif as_csv:
             table.writerow(map(csv_cell, [each.path, each.label, each.best, each.reason, *each.probabilities.values()]))
         else:
-            answers.append(each)
+            answers.append(terminal.prediction_row(each))
     if not read:
         raise CropfedError("No photo could be read.")
     if answers:

@@ -20,6 +20,7 @@ from cropfed.photos.encoding import CachedEncoder, fill_stores
 from cropfed.photos.groups_file import match_groups, read_groups
 from cropfed.photos.layout import Labelled, Listing, name_skipped, short_name
 from cropfed.photos.names import class_list, class_places
+from cropfed.photos.store import StoredRows
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,9 @@ def collect(
 
     progress.update("Finding copies", 0, None)
     # In digest order, so that renaming files cannot change the groups.
-    distinct, inverse = np.unique(digests, return_inverse=True)
-    copies = find_copies(THUMBNAILS.store.get(distinct.tolist()))[inverse]
+    distinct = sorted(set(digests))
+    place_of = {digest: place for place, digest in enumerate(distinct)}
+    copies = find_copies(StoredRows(THUMBNAILS.store, distinct))[[place_of[digest] for digest in digests]]
     progress.update("Finding copies", 1, 1)
 
     copy_of = dict(zip(good, copies.tolist(), strict=True))

@@ -16,7 +16,7 @@ from cropfed.common.arrays import Array
 from cropfed.common.blas import one_thread
 from cropfed.common.recipe import Preparation
 from cropfed.photos.encoding import CachedEncoder
-from cropfed.photos.store import Store
+from cropfed.photos.store import Store, StoredRows
 
 _SIZE = 32
 THUMBNAILS = CachedEncoder(Preparation(size=_SIZE), np.asarray, Store("thumbnails-1", (_SIZE, _SIZE, 3), "uint8"))
@@ -36,25 +36,27 @@ _PLAIN_PEAK = 40.0
 
 
 @one_thread()
-def find_copies(thumbnails: Array) -> Array:
+def find_copies(thumbnails: Array | StoredRows) -> Array:
     """A group number for each of THUMBNAILS's rows. The same rows always give the same groups."""
     count = len(thumbnails)
-    sketches = np.concatenate([_sketch(thumbnails[i : i + _CHUNK]) for i in range(0, count, _CHUNK)])
-    places = _turn_blind(sketches)
+    parts = [_sketch(thumbnails[part]) for part in np.split(np.arange(count), range(_CHUNK, count, _CHUNK))]
+    sketches, places = np.concatenate(parts), np.concatenate(list(map(_turn_blind, parts)))
+    del parts
     joined, groups = DisjointSet(range(count)), np.arange(count)
-    checked: set[tuple[int, int]] = set()
+    checked: set[int] = set()
     rng = np.random.default_rng(0)
     for _ in range(_TREES):
         for leaf in _leaves(places, np.arange(count), rng):
             pairs = []
             for first, second, turn in _best_matches(sketches[leaf], groups[leaf]):
-                pair = (min(leaf[first], leaf[second]), max(leaf[first], leaf[second]))
+                pair = int(min(leaf[first], leaf[second]) * count + max(leaf[first], leaf[second]))
                 if pair not in checked:
                     checked.add(pair)
                     pairs.append((int(leaf[first]), int(leaf[second]), turn))
             if pairs:
-                firsts = thumbnails[[first for first, _, _ in pairs]]
-                seconds = np.stack([_turn(thumbnails[second][None], turn)[0] for _, second, turn in pairs])
+                wanted, where = np.unique([pair[:2] for pair in pairs], return_inverse=True)
+                firsts, unturned = thumbnails[wanted][where.reshape(-1, 2).T]
+                seconds = np.stack([_turn(each[None], pair[2])[0] for each, pair in zip(unturned, pairs, strict=True)])
                 for index in np.flatnonzero(_are_copies(firsts, seconds)):
                     joined.merge(*pairs[index][:2])
         groups = np.array([joined[index] for index in range(count)])

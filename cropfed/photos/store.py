@@ -71,6 +71,9 @@ class StoredRows:
     store: Store
     digests: Sequence[str]
 
+    def __len__(self) -> int:
+        return len(self.digests)
+
     def __getitem__(self, indices: Array) -> Array:
         return self.store.get([self.digests[index] for index in indices])
 

@@ -71,19 +71,19 @@ def print_partition(console: Console, farms: dict[str, dict[str, int]], out: Pat
     say(console, f"Farm folders: {out}")
 
 
-def print_predictions(console: Console, predictions: Sequence["Prediction"]) -> None:
+def prediction_row(each: "Prediction") -> list[str]:
+    return [each.path, each.label or "not sure", percent(max(each.probabilities.values())), each.reason or ""]
+
+
+def print_predictions(console: Console, rows: list[list[str]]) -> None:
     """Laying out a table costs more than predicting, so a long one is padded by hand."""
-    rows = [
-        [each.path, each.label or "not sure", percent(max(each.probabilities.values())), each.reason or ""]
-        for each in predictions
-    ]
     if len(rows) <= _MOST_LISTED:
         print_table(console, ["Photo", "Class", "Probability", "Why not"], rows)
         return
     rows = [["Photo", "Class", "Probability", "Why not"], *rows]
     paths, labels = (max(len(row[column]) for row in rows) for column in (0, 1))
     lines = (f"{path:<{paths}}  {label:<{labels}}  {odds:>11}  {reason}".rstrip() for path, label, odds, reason in rows)
-    console.out(without_controls("\n".join(lines)), highlight=False)
+    console.file.writelines(without_controls(line) + "\n" for line in lines)
 
 
 def print_scores(console: Console, scores: "Evaluation") -> None:

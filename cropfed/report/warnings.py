@@ -78,7 +78,7 @@ def remarks_on(result: Result) -> list[str]:
         found.append(f"Those scores are for a forced choice. {answering(result.scores)}")
     if result.rounds and result.recipe.get("secure"):
         found.append("The farms masked their replies, so the server saw only sums over three or more of them.")
-    elif not result.simulated and not result.privacy:
+    elif not (result.simulated or result.privacy or result.recipe["noise_multiplier"]):
         found.append("The server saw each farm's own replies, with no mask and no noise.")
     if privacy := result.privacy:
         found.append(

@@ -72,7 +72,7 @@ def test_enough_shares_give_the_secret_and_fewer_do_not(holders, data):
         assert {shamir.combine(dict(some)) == secret for some in combinations(shares.items(), size)} == {enough}
 
 
-@given(st.lists(st.floats(-1e6, 1e6), min_size=1, max_size=6), st.integers(0, 2000))
+@given(st.lists(st.floats(-1e5, 1e5), min_size=1, max_size=6), st.integers(0, 2000))
 def test_fixed_point_sums_are_right_to_rounding(values, count):
     words = sum(masks.to_words({"w": np.array([value])}, count, count, len(values)) for value in values)
     sums, total = masks.from_words(words, {"w": (1,)})

@@ -9,10 +9,13 @@ import pytest
 import cropfed
 from cropfed.client.farm import answer
 from cropfed.client.holding import Holding
-from cropfed.common.messages import SCORE, Instruction
+from cropfed.common.messages import Instruction
 from cropfed.common.recipe import Recipe
+from cropfed.common.steps import SCORE
 from cropfed.learning.examples import StoredPhotos
+from cropfed.learning.privacy.ledger import Ledger
 from cropfed.photos.store import Store
+from cropfed.server.checkpoint import Checkpoints
 from tests import faulty_farms as faults
 
 
@@ -27,7 +30,7 @@ def test_a_whole_network_is_federated_and_its_saved_model_is_the_scored_one(fede
 
 
 def test_fine_tuning_is_federated(federate, leaves, tmp_path):
-    result = federate(leaves, tmp_path / "run", method="full", size=64, rounds=2, unfreeze=0.1, baselines=False)
+    result = federate(leaves, tmp_path / "run", method="full", size=64, rounds=3, unfreeze=0.1, baselines=False)
     assert result.federated.accuracy > 0.8 and result.centralised is None
     assert result.rounds[1].nodes[0].bytes_up < 0.5e6  # The whole trunk has 1 MB.
 
@@ -38,8 +41,10 @@ def test_early_stopping_keeps_the_best_round(federate, leaves, tmp_path):
     result = federate(leaves, tmp_path / "run", "rice-paper", **settings)
     assert len(result.rounds) == result.kept_round + 2 < 200
     assert len(result.centralised_epochs) == result.kept_epoch + 6
-    assert result.federated.loss == pytest.approx(result.rounds[result.kept_round - 1].loss, abs=1e-4)
-    assert result.centralised.loss == pytest.approx(result.centralised_epochs[result.kept_epoch - 1].loss, abs=1e-4)
+    kept = Checkpoints(tmp_path / "run/checkpoint").load(result.kept_round).state
+    np.testing.assert_array_equal(cropfed.load(tmp_path / "run").head["kernel_0"], kept["kernel_0"])
+    assert result.federated.accuracy == result.rounds[result.kept_round - 1].accuracy
+    assert result.centralised.accuracy == result.centralised_epochs[result.kept_epoch - 1].accuracy
 
 
 def test_a_fraction_of_the_farms_trains_in_each_round(federate, leaves, tmp_path):
@@ -83,11 +88,11 @@ def test_a_private_run_reports_each_farms_epsilon_over_all_rounds_and_restarts(f
     result = federate(leaves, tmp_path / "run", "rice-paper", resume=True, quorum=4, **settings)
     assert all(3.95 < farm.epsilon <= 4 for farm in result.farms)
     assert result.privacy.epsilon == max(farm.epsilon for farm in result.farms)
-    assert len(json.loads(ledger.read_text())["statistics"]) == 2
+    assert len(json.loads(ledger.read_text())["statistics"]) == 4  # The count, the centre, and two for the check.
     assert result.rounds[-1].accuracy == result.federated.accuracy
     assert result.centralised.accuracy > 0.8  # The baselines get no noise.
     assert not {"mean", "deviation"} & cropfed.load(tmp_path / "run").head.keys()
-    assert "DP-SGD" in (tmp_path / "run/report.html").read_text("utf-8")
+    assert "Private at ε" in (tmp_path / "run/report.html").read_text("utf-8")
 
 
 def test_a_group_on_two_farms_is_paid_for_twice(federate, leaves, tmp_path):
@@ -99,12 +104,14 @@ def test_a_group_on_two_farms_is_paid_for_twice(federate, leaves, tmp_path):
     assert max(farm.epsilon for farm in result.farms) <= 1 and result.privacy.epsilon > 1.3
 
 
-def test_a_farm_refuses_to_send_scores_in_a_private_run(tmp_path):
+def test_a_private_farm_sends_only_a_noisy_score_and_only_once(tmp_path):
     nothing = StoredPhotos(store=Store("none", (1,), "float32"), digests=[], classes=[], units=[])
-    holding = Holding(name="farm", train=nothing, val=nothing, test=nothing, ledger=tmp_path / "ledger")
-    asked = Instruction(step=SCORE, round=1, recipe=Recipe(method="head", epsilon=1), classes=["a", "b"], job="1")
-    with pytest.raises(cropfed.CropfedError, match="no scores"):
-        answer(holding, asked, {})
+    holding = Holding(name="farm", train=nothing, val=nothing, test=nothing, ledger=tmp_path, masks=tmp_path)
+    asked = Instruction(step=SCORE, round=1, recipe=Recipe(method="head", epsilon=1), classes=["a", "b"])
+    reply, arrays = answer(holding, ledger := Ledger(asked.recipe), asked, {})
+    assert reply.count == 0 and arrays.keys() == {"verdicts", "variance"} and arrays["verdicts"].all()
+    with pytest.raises(cropfed.CropfedError, match="their budget is spent"):
+        answer(holding, ledger, asked, {})
 
 
 def test_cropsdisnet_with_the_papers_clip_and_noise_federated_and_on_one_farm(federate, leaves, tmp_path):

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from cropfed.common.arrays import Array, Arrays, Shapes
 
-_ONE = 2.0**26
+_ONE = 2.0**30
 _AT_ONCE = 2**15
 _ZEROS = memoryview(bytes(8 * _AT_ONCE))
 
