@@ -86,7 +86,10 @@ class Gauge(Stage):
 def unseen_logits(state: Arrays, features: Array, labels: Array, units: Array, flattery: float) -> tuple[Array, Array]:
     """Training photos' distances and raw logits, less `flattery` times what the sketch's probe gains by seeing them."""
     distances, seen, unseen = as_if_unseen(part_of(state, CHECK), features, labels, units)
-    return distances, raw_logits(state, features) - flattery * SHARPNESS * (seen - unseen)
+    values, contrasts = raw_logits(state, features), seen - seen.mean(axis=1, keepdims=True)
+    # A head whose logits follow the probe's scores only faintly, as with smoothed labels, gains that much less.
+    slope = np.clip((values * contrasts).sum() / ((contrasts**2).sum() + 1e-12), 0, SHARPNESS)
+    return distances, values - flattery * slope * (seen - unseen)
 
 
 def with_sketched(state: Arrays, farms: Sequence[str]) -> Arrays:

@@ -223,8 +223,9 @@ ARCHITECTURES: dict[str, Pretrained | Plain] = {
 
 
 TEXTURE = {
-    "efficientnetb3": {"block3a_activation": 192, "block6a_expand_activation": 816},
-    "mobilenetv2": {f"block_{n}_depthwise_relu": width for n, width in {1: 96, 3: 144, 6: 192, 7: 384}.items()},
+    "efficientnetb3": {f"block{n}a_activation": width for n, width in enumerate((40, 144, 192, 288), 1)}
+    | {"block6a_expand_activation": 816},
+    "mobilenetv2": {f"block_{n}_depthwise_relu": width for n, width in {1: 96, 3: 144, 6: 192}.items()},
 }
 """The networks, layers and channels whose means and spreads make the features `texture`."""
 

@@ -19,6 +19,7 @@ from cropfed.learning.moments import Moments, moments_of
 from cropfed.learning.privacy.ledger import Ledger
 from cropfed.learning.stage import Turn
 from cropfed.models.doubt import SURE, TOO_CLOSE, doubt
+from cropfed.photos.synthetic import draw_leaves
 from cropfed.photos.textures import draw_texture
 from tests.helpers import CHECKOUT, lay_out, leaf, shell
 
@@ -114,3 +115,10 @@ def test_a_farm_that_missed_the_sketch_is_judged_as_a_stranger():
 def test_odd_names_and_overlapping_patterns(trained, tmp_path, monkeypatch):
     monkeypatch.chdir(lay_out(tmp_path, "~leaf.jpg", "a/b/[1].jpg"))
     assert [each.path for each in cropfed.predict(trained[0], "~leaf.jpg", "a/**")] == ["~leaf.jpg", "a/b/[1].jpg"]
+
+
+def test_a_briefly_trained_head_with_smoothed_labels_is_still_calibrated(tmp_path):
+    scores = cropfed.train(
+        draw_leaves(tmp_path / "leaves", 100), tmp_path / "run", recipe="rice-paper", rounds=3
+    ).scores
+    assert scores.answered > 0.7 and scores.calibration_error < 0.1
