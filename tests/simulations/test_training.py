@@ -24,7 +24,7 @@ def test_a_whole_network_is_federated_and_its_saved_model_is_the_scored_one(fede
     assert (result.split.train_photos, result.split.val_photos, result.split.test_photos) == (96, 12, 12)
     kept = result.rounds[result.kept_round - 1]
     assert kept.val_loss == min(log.val_loss for log in result.rounds)
-    assert kept.loss == pytest.approx(result.federated.loss, abs=1e-4)
+    assert kept.accuracy == result.federated.accuracy  # Calibration comes after the rounds, and moves only the loss.
     assert len(result.centralised_epochs) == 3 and all(farm.alone for farm in result.farms)
     assert len(cropfed.predict(tmp_path / "run", leaves)) == 120
 
