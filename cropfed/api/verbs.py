@@ -42,15 +42,15 @@ def simulate(
     with OwnEngine(planned.farms, plan_workers(planned, workers, ray_address)) as engine:
         from cropfed.simulations.simulate import simulate_federation  # It loads while Flower starts.
 
-        options = {"overwrite": overwrite, "resume": resume}
         return simulate_federation(
             listing,
             absolute(out),
             resolved,
             lambda _: closing(engine),
             groups=optional(groups),
+            overwrite=overwrite,
+            resume=resume,
             progress=progress,
-            **options,
         )
 
 

@@ -48,6 +48,11 @@ class Examples:
                 yield self.inputs[indices], self.labels[indices], self.units[indices]
 
 
+def unit_rows(units: Array) -> list[Array]:
+    """The rows of each unit, in a chunk from `whole_units`."""
+    return np.split(np.arange(len(units)), np.flatnonzero(np.diff(units)) + 1)
+
+
 def unit_shares(units: Array) -> Array:
     """Weights that add up to 1 in each unit."""
     _, unit_of, sizes = np.unique(units, return_inverse=True, return_counts=True)

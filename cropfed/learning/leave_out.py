@@ -8,6 +8,7 @@ from scipy.linalg import cholesky
 from scipy.linalg.lapack import dtrtri
 
 from cropfed.common.arrays import Array, Arrays
+from cropfed.learning.examples import unit_rows
 from cropfed.learning.moments import Moments
 from cropfed.models.doubt import whitened
 
@@ -33,7 +34,7 @@ def as_if_unseen(probe: Arrays, features: Array, labels: Array, units: Array) ->
     scores, truth = probe["shares"] + rows @ probe["probe"], np.eye(len(probe["shares"]))[labels]
     swell = 1 / np.maximum(1 - (rows**2).sum(axis=1) / total - 1 / (total + 1), 1e-9)
     errors = (truth - scores) * swell[:, None]
-    for group in np.split(np.arange(len(units)), np.flatnonzero(np.diff(units)) + 1):
+    for group in unit_rows(units):
         for start in range(0, len(group) if len(group) > 1 else 0, _LARGEST_BLOCK):
             part = group[start : start + _LARGEST_BLOCK]
             block = np.linalg.inv(np.eye(len(part)) - rows[part] @ rows[part].T / total - 1 / (total + 1))

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from cropfed.common.arrays import Array, Arrays, Shapes
-from cropfed.learning.examples import Examples, unit_shares
+from cropfed.learning.examples import Examples, unit_rows, unit_shares
 from cropfed.learning.method import TRAIN, Method
 from cropfed.learning.privacy.ledger import SHARES, Ledger
 from cropfed.learning.privacy.noise import noisy_sums
@@ -92,7 +92,7 @@ class PrivateExact(Method):
         errors = np.eye(self.classes)[labels] - softmax(self.width**0.5 * inputs @ state["kernel_0"])
         errors *= unit_shares(units)[:, None]
         lengths = np.linalg.norm(errors, axis=1)  # Enough for a unit of one photo, as no input is longer than 1.
-        for unit in np.split(np.arange(len(units)), np.flatnonzero(np.diff(units)) + 1):
+        for unit in unit_rows(units):
             if len(unit) > 1:
                 lengths[unit] = np.linalg.norm(errors[unit].T @ inputs[unit])
         return np.asarray(inputs.T @ (errors / np.maximum(lengths, _CLIP)[:, None]))
