@@ -86,6 +86,7 @@ class Reply(Record):
 
 
 H = TypeVar("H", Instruction, Reply)
+R = TypeVar("R", ArrayRecord, ConfigRecord)
 
 
 def encode(header: Instruction | Reply, arrays: Arrays | ArrayRecord) -> RecordDict:
@@ -102,8 +103,15 @@ def bundled(arrays: Arrays) -> ArrayRecord:
     return ArrayRecord({"all": Array("uint8", (len(content),), "safetensors", content)})
 
 
+def record_in(content: RecordDict, name: str, kind: type[R]) -> R:
+    """Flower's `array_records` and its like make a cycle, which holds the whole message until Python collects it."""
+    if not isinstance(record := content[name], kind):
+        raise KeyError(name)
+    return record
+
+
 def header_of(kind: type[H], content: RecordDict) -> H:
-    fields = content.config_records[HEADER]
+    fields = record_in(content, HEADER, ConfigRecord)
     if not works_with(version := str(fields["cropfed"])):
         raise DeclinedError(f"cropfed {VERSION} cannot work with {version!r:.20}. Install the same on both sides")
     return kind.model_validate_json(str(fields["json"]))
@@ -113,7 +121,9 @@ def decode(kind: type[H], content: RecordDict) -> tuple[H, Arrays]:
     """Raises ValueError on anything malformed."""
     try:
         header = header_of(kind, content)
-        return header, safetensors.load(content.array_records["arrays"]["all"].data) if "arrays" in content else {}
+        return header, safetensors.load(
+            record_in(content, "arrays", ArrayRecord)["all"].data
+        ) if "arrays" in content else {}
     except (KeyError, TypeError, SafetensorError) as error:
         raise ValueError(f"malformed message: {error!r}") from error
 

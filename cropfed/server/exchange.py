@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from flwr.app import Message
+from flwr.app import ConfigRecord, Message
 from flwr.app.constants import DEFAULT_TTL
 from flwr.serverapp import Grid
 
@@ -21,6 +21,7 @@ from cropfed.common.messages import (
     bundled,
     decode,
     encode,
+    record_in,
     size_of,
 )
 
@@ -64,7 +65,7 @@ def exchange(
     arrays, messages, sent = bundled(state), [], {}
     for node, instruction in instructions.items():
         content = encode(instruction, arrays)
-        content.config_records[HEADER].update({"seconds": patience.seconds, "bytes": patience.most_bytes})
+        record_in(content, HEADER, ConfigRecord).update({"seconds": patience.seconds, "bytes": patience.most_bytes})
         sent[node], lifetime = size_of(content), DEFAULT_TTL + patience.seconds
         messages.append(Message(content, node, instruction.message_type, ttl=lifetime, group_id=str(instruction.round)))
     waiting = dict(zip(grid.push_messages(messages), instructions, strict=True))

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -40,6 +43,18 @@ def test_messages_survive_a_round_trip_and_damage_is_a_value_error():
     content["arrays"]["all"].data = b"\x80\x04 a pickle"
     with pytest.raises(ValueError, match="malformed"):
         decode(Reply, content)
+
+
+def test_a_decoded_message_is_freed_without_the_garbage_collector():
+    content = encode(Reply(farm="a"), {"w": np.arange(3.0)})
+    payload = weakref.ref(content["arrays"]["all"])
+    gc.disable()
+    try:
+        decode(Reply, content)
+        del content
+        assert payload() is None
+    finally:
+        gc.enable()
 
 
 def test_a_checkpoint_reads_back_and_damage_is_named(tmp_path):

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from flwr.app import Error, Message
+from flwr.app import ConfigRecord, Error, Message
 from flwr.superlink.grid import InMemoryGrid
 
-from cropfed.common.messages import HEADER, UNREACHED
+from cropfed.common.messages import HEADER, UNREACHED, record_in
 from cropfed.common.parcels import pack, unpack
 from cropfed.server.exchange import oversized
 from cropfed.server.hosting.gate import is_past_allowance
@@ -35,7 +35,7 @@ class LinkGrid(InMemoryGrid):
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         members, names = {member.node: member for member in self._link.members().values()}, []
         for message in messages:
-            limits, node = message.content.config_records[HEADER], message.metadata.dst_node_id
+            limits, node = record_in(message.content, HEADER, ConfigRecord), message.metadata.dst_node_id
             most_bytes, seconds = int(str(limits["bytes"])), float(str(limits["seconds"]))
             member, envelope = members.get(node) or Member("", node), pack(message, self.state.object_store)
             names.append(name := envelope.metadata.message_id)
