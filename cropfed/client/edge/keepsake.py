@@ -48,5 +48,5 @@ def _alone(method: Method, train: Examples) -> tuple[Method, Arrays] | None:
     try:
         alone = method_for(recipe, method.classes) if method.recipe.private else method
         return alone, deque(alone.fit(train, Ledger(recipe)), 1)[0]
-    except CropfedError:  # The light install cannot train a `head`, though it can use one.
+    except (CropfedError, MemoryError):  # A farm can use a model that it lacks TensorFlow or the memory to train.
         return None
