@@ -16,6 +16,7 @@ from cropfed.models.networks import build_body, build_trunk
 from cropfed.models.saved import save_model
 from cropfed.models.trainable import trainable_network
 from tests.helpers import two_colours
+from tests.models.direct_gradient import assert_grad_cam_is_tensorflows
 from tests.references.timm_outputs import pattern
 
 PAPER_SIZES = {"potatocnn": [256], "cropsdisnet": [75, 224], "inceptionv3": [224]}
@@ -65,7 +66,7 @@ def test_the_papers_parameter_counts(recipe, size, parameters):
     ("model", "pretrained"),
     [(name, bool(getattr(entry, "timm", None))) for name, entry in ARCHITECTURES.items()] + [("mobilenetv2", False)],
 )
-def test_each_network_learns_and_predicts_the_same_after_loading(model, pretrained, tmp_path):
+def test_each_network_learns_and_predicts_and_explains_the_same_after_loading(model, pretrained, tmp_path):
     """Networks that the hub does not serve start from random weights."""
     # Batch norm cannot learn from scratch on the 1×1 maps that MobileNetV2 has at its smallest size.
     size = 64 if (model, pretrained) == ("mobilenetv2", False) else ARCHITECTURES[model].smallest
@@ -80,7 +81,9 @@ def test_each_network_learns_and_predicts_the_same_after_loading(model, pretrain
     else:
         pytest.fail(f"it did not learn: {probabilities}")
     save_model(tmp_path / "model", recipe, ["green", "brown"], method.trunk_file(state), head_of(state), synthetic=True)
-    assert cropfed.load(tmp_path).probabilities(unseen.inputs) == pytest.approx(probabilities, abs=2e-3)
+    loaded = cropfed.load(tmp_path)
+    assert loaded.probabilities(unseen.inputs) == pytest.approx(probabilities, abs=2e-3)
+    assert_grad_cam_is_tensorflows(loaded, method._trunk_with(state), unseen.inputs[1])
 
 
 def test_keras_own_weights_are_fetched_by_keras_and_get_its_preprocessing(tmp_path, monkeypatch):

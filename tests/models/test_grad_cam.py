@@ -3,13 +3,11 @@ import pytest
 from PIL import Image, ImageDraw
 
 import cropfed
-from cropfed.common.backend import keras, tf
-from cropfed.models.grad_cam import GradCam
-from cropfed.models.head import Maths, logits, signed_root
 from cropfed.models.whole_network import _trunk
 from cropfed.photos.decode import PhotoFile
 from cropfed.photos.synthetic import draw_leaf
 from tests.helpers import shell
+from tests.models.direct_gradient import assert_grad_cam_is_tensorflows
 
 PATCHES = {"red": (230, 30, 30), "blue": (30, 40, 230)}
 RUNS = {
@@ -53,24 +51,11 @@ def test_it_finds_each_classs_patch_after_a_reload(run_of, name):
         assert np.abs(np.array(np.unravel_index(heat.argmax(), heat.shape)) * 192 / 128 - spot).max() < 26
 
 
-@pytest.mark.parametrize("name", ["exact", "private exact", "head", "full"])
+@pytest.mark.parametrize("name", RUNS)
 def test_it_matches_tensorflows_gradient(run_of, name):
     model = cropfed.load(run_of(name))
-    pixels, trunk = PhotoFile(run_of(name).parent / "both.png").pixels(model.card.preparation), _trunk(model, None)
-    ends = [
-        each for each in trunk.layers if isinstance(each, keras.layers.GlobalAveragePooling2D | keras.layers.Flatten)
-    ]
-    maps = keras.tree.flatten(keras.Model(trunk.inputs[0], [end.input for end in ends])(pixels[None].astype("float32")))
-    with tf.GradientTape() as tape:
-        tape.watch(maps)
-        features = tf.concat([end(each) for end, each in zip(ends, maps, strict=True)], axis=1)
-        maths = Maths(keras.ops, keras.ops.matmul)
-        values = logits(model.head, signed_root(features, maths) if len(maps) > 1 else features, maths)
-        score = values[0, 1] - tf.reduce_mean(values)
-    stages = GradCam(model).stages(pixels, 1)
-    for (ours, slopes), theirs, gradient in zip(stages, maps, tape.gradient(score, maps), strict=True):
-        direct = theirs[0].numpy() @ gradient[0].numpy().sum(axis=(0, 1))
-        np.testing.assert_allclose(ours @ slopes, direct, atol=2e-3 * np.abs(direct).max())
+    pixels = PhotoFile(run_of(name).parent / "both.png").pixels(model.card.preparation)
+    assert_grad_cam_is_tensorflows(model, _trunk(model, None), pixels)
 
 
 def test_predict_writes_pictures_on_the_upright_original(run_of, tmp_path):
