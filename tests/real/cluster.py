@@ -63,6 +63,13 @@ class Cluster:
                 )
         until(lambda: self.server.status().running and set(names) - {"server"} <= self.online())
 
+    def approve(self, *names):
+        """The trunk on offer. Waits until their SuperNodes have started again with it."""
+        starts = {name: self.log(name).count("is connected") for name in names}
+        for name in names:
+            assert self.farm(name).approve() in self.server.status().trunks
+        until(lambda: all(self.log(name).count("is connected") > starts[name] for name in names))
+
     def online(self):
         return {farm.name for farm in self.server.status().farms if farm.online}
 

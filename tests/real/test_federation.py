@@ -122,10 +122,7 @@ def test_an_unapproved_trunk_is_refused_until_its_owner_takes_it(cluster, tmp_pa
         cluster.server.run(tmp_path / "run", **settings)
     with pytest.raises(cropfed.CropfedError, match="on offer is mobilenetv2-last-75"):
         cluster.farm("farm-1").approve("0" * 8)
-    starts = {name: cluster.log(name).count("is connected") for name in cluster.names}
-    for name in cluster.names[:3]:
-        assert cluster.farm(name).approve() in cluster.server.status().trunks
-    until(lambda: all(cluster.log(name).count("is connected") > starts[name] for name in cluster.names[:3]))
+    cluster.approve(*cluster.names[:3])
 
     result = cluster.server.run(tmp_path / "run", resume=True, **settings)
     assert [log.trained for log in result.rounds] == [cluster.names[:3]] * 3 and result.federated.accuracy > 0.7
@@ -133,6 +130,18 @@ def test_an_unapproved_trunk_is_refused_until_its_owner_takes_it(cluster, tmp_pa
     cluster.farm("farm-4").approve()
     until(lambda: cluster.server.status().farms[3].has_model)
     assert cropfed.load(cluster.root / "farm-4").card.method == "head"
+
+
+def test_a_pretrained_network_is_fine_tuned(cluster, tmp_path):
+    settings = {"method": "full", "size": 64, "rounds": 1, "wait": 0, "round_timeout": 600}
+    cluster.kill("farm-4")
+    with pytest.raises(cropfed.CropfedError, match="not approved"):
+        cluster.server.run(tmp_path / "run", **settings)
+    cluster.approve(*cluster.names[:3])
+    result = cluster.server.run(tmp_path / "run", resume=True, **settings)
+    assert result.rounds[0].trained == cluster.names[:3] and result.federated.accuracy > 0.7
+    ours, theirs = (cropfed.load(run).head for run in (cluster.root / "farm-1/shared-model", tmp_path / "run"))
+    np.testing.assert_array_equal(ours["trunk_0"], theirs["trunk_0"])
 
 
 def test_a_whole_network_crosses_a_real_connection(cluster, farm_folders, tmp_path):
