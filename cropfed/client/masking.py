@@ -17,7 +17,7 @@ from cropfed.common.files import write_atomically
 from cropfed.common.messages import Instruction, Masking, PublicKeys
 from cropfed.common.recipe import FEWEST_IN_A_SUM
 from cropfed.common.record import Record, parse_stored
-from cropfed.common.steps import weight_of
+from cropfed.common.steps import opened_with, weight_of
 from cropfed.learning.privacy import masks, shamir
 
 _REMEMBERED_SUMS = 1000
@@ -54,8 +54,8 @@ class Masker:
         self._path, self._name, self._step = path, name, instruction.step
         self._memory = _Memory()
         self._asked: Masking = instruction.masking
-        self._sum = f"{instruction.run}/{instruction.round}/{instruction.step}"
-        self._label = f"{self._sum}/{self._asked.attempt}"
+        self._sum = f"{instruction.run}/{instruction.round}/{opened_with(self._step)}"
+        self._label = f"{self._sum}/{self._step}/{self._asked.attempt}"
 
     def answer(self, work: Callable[[], tuple[int, Arrays]]) -> tuple[dict[str, Any], Arrays]:
         """The reply's fields and arrays. `work` gives the count and the arrays that are to be masked."""

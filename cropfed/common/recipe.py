@@ -47,6 +47,7 @@ class Recipe(Preparation):
     features: Literal["stages", "last", "texture"] = "stages"
 
     ridge: float = Field(0.01, gt=0, le=1e6)
+    quadratic: int = Field(0, ge=0, le=96)
 
     hidden: tuple[Annotated[int, Field(ge=1, le=8192)], ...] = Field((256, 128), max_length=8)
     dropout: float = Field(0.0, ge=0, lt=1)
@@ -123,6 +124,10 @@ class Recipe(Preparation):
     @property
     def private(self) -> bool:
         return bool(self.epsilon or self.noise_multiplier)
+
+    @property
+    def is_quadratic(self) -> bool:
+        return self.quadratic > 0 and self.method == "exact" and not self.private
 
     @property
     def needs_descent(self) -> bool:

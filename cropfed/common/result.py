@@ -187,6 +187,7 @@ class Result(Record):
     kept_epoch: int | None = None
     unchecked: list[str] = Field(default_factory=list)
     """The classes for which the not-sure check has no limit."""
+    lacks_quadratic_head: bool = False
     warnings: list[str]
 
     @property

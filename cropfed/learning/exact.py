@@ -11,6 +11,7 @@ from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from cropfed.common.arrays import Arrays, Shapes
 from cropfed.common.errors import CropfedError
+from cropfed.common.steps import MOMENTS
 from cropfed.learning.examples import Examples
 from cropfed.learning.gauge import SHARPNESS, Gauge
 from cropfed.learning.method import Method
@@ -18,8 +19,6 @@ from cropfed.learning.moments import Moments, implausible_moments, moment_shapes
 from cropfed.learning.privacy.ledger import Ledger
 from cropfed.learning.stage import Turn
 from cropfed.models.head import prefixed
-
-MOMENTS = "moments"
 
 
 class Exact(Method):
@@ -41,14 +40,16 @@ class Exact(Method):
         return self.solve(moments) | gauge.whitening(moments.only(gauge.columns), count)
 
     def solve(self, moments: Moments) -> Arrays:
-        try:
-            factor = cho_factor(
-                moments.correlation(self.recipe.ridge), lower=True, overwrite_a=True, check_finite=False
-            )
-        except LinAlgError:
-            raise CropfedError("The moments have no solution: the ridge is too small, or a farm's are false.") from None
-        kernel, bias = SHARPNESS * cho_solve(factor, moments.cross, check_finite=False), SHARPNESS * moments.y
-        return prefixed("", {"mean": moments.x, "deviation": moments.deviation, "kernel_0": kernel, "bias_0": bias})
+        return ridge_head(moments, self.recipe.ridge)
 
     def fit(self, examples: Examples, ledger: Ledger) -> Iterator[Arrays]:
         yield self.solve(Moments.unpack(self.contribute(MOMENTS, {}, examples, Turn(ledger))))
+
+
+def ridge_head(moments: Moments, ridge: float) -> Arrays:
+    try:
+        factor = cho_factor(moments.correlation(ridge), lower=True, overwrite_a=True, check_finite=False)
+    except LinAlgError:
+        raise CropfedError("The moments have no solution: the ridge is too small, or a farm's are false.") from None
+    kernel, bias = SHARPNESS * cho_solve(factor, moments.cross, check_finite=False), SHARPNESS * moments.y
+    return prefixed("", {"mean": moments.x, "deviation": moments.deviation, "kernel_0": kernel, "bias_0": bias})

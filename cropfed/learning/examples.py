@@ -1,7 +1,7 @@
 """Labelled inputs, which may stay on disk until they are needed."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Protocol
 
@@ -19,6 +19,17 @@ class Rows(Protocol):
 
 
 @dataclass(frozen=True)
+class _Converted:
+    rows: Rows
+    convert: Callable[[Array], Array]
+    at_once: int
+
+    def __getitem__(self, indices: Array) -> Array:
+        parts = np.split(indices, range(self.at_once, len(indices), self.at_once))
+        return np.concatenate([self.convert(self.rows[part]) for part in parts])
+
+
+@dataclass(frozen=True)
 class Examples:
     inputs: Rows
     labels: Array
@@ -32,6 +43,10 @@ class Examples:
     @property
     def unit_count(self) -> int:
         return len(np.unique(self.units))
+
+    def through(self, convert: Callable[[Array], Array], at_once: int = 512) -> "Examples":
+        """With each input converted as it is read."""
+        return replace(self, inputs=_Converted(self.inputs, convert, at_once))
 
     def chunks(self) -> Iterator[tuple[Array, Array]]:
         """Inputs and labels in order, a bounded number at a time."""

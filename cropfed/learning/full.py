@@ -1,16 +1,17 @@
 """Method `full`: a whole Keras network, from scratch or fine-tuned. Its examples are pixels, read as needed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cropfed.common.arrays import Array, Arrays, Shapes
+from cropfed.common.steps import MOMENTS
 from cropfed.learning.descent import Descent
-from cropfed.learning.exact import MOMENTS, Exact
-from cropfed.learning.examples import Examples, Rows
+from cropfed.learning.exact import Exact
+from cropfed.learning.examples import Examples
 from cropfed.learning.moments import Moments
 from cropfed.learning.stage import Turn
 from cropfed.models.architectures import architecture_of, starts_pretrained
@@ -24,18 +25,6 @@ if TYPE_CHECKING:
 
 _AT_ONCE, _ROWS_AT_ONCE = 32, 256
 _FINE_TUNING_RATE = 1e-5
-
-
-@dataclass(frozen=True)
-class _Features:
-    """Pixel rows as seen through a trunk."""
-
-    pixels: Rows
-    run: Callable[[Array], Array]
-
-    def __getitem__(self, indices: Array) -> Array:
-        parts = np.split(indices, range(_AT_ONCE, len(indices), _AT_ONCE))
-        return np.concatenate([self.run(self.pixels[part]) for part in parts])
 
 
 class Full(Descent):
@@ -105,7 +94,7 @@ class Full(Descent):
     def features(self, state: Arrays, examples: Examples) -> Examples:
         """In float32, whatever precision trained the trunk."""
         self._trunk_with(state)
-        return replace(examples, inputs=_Features(examples.inputs, self._run), at_once=_ROWS_AT_ONCE)
+        return replace(examples.through(self._run, _AT_ONCE), at_once=_ROWS_AT_ONCE)
 
     def _build(self) -> "Trainable":
         from cropfed.models.trainable import trainable_network

@@ -8,13 +8,15 @@ from cropfed.learning.exact import Exact
 from cropfed.learning.full import Full
 from cropfed.learning.method import Method
 from cropfed.learning.private_exact import PrivateExact
+from cropfed.learning.quadratic import QuadraticExact
 from cropfed.models.architectures import feature_width
 
 _METHODS: dict[str, type[Method]] = {"exact": Exact, "head": DenseHead, "full": Full}
 
 
 def method_for(recipe: Recipe, classes: int) -> Method:
-    kind = PrivateExact if recipe.method == "exact" and recipe.private else _METHODS[recipe.method]
+    plain = QuadraticExact if recipe.is_quadratic else _METHODS[recipe.method]
+    kind = PrivateExact if recipe.method == "exact" and recipe.private else plain
     return kind(recipe, classes, feature_width(recipe))
 
 

@@ -15,6 +15,8 @@ from cropfed.common.arrays import Array, Arrays
 TRUNK, STATISTIC = "trunk_", "statistic_"
 # what only training needs, the not-sure check, and a farm's own adaptation.
 PLAN, CHECK, OWN = "plan_", "check_", "own_"
+QUADRATIC = "quadratic_"
+"""Of a second head, whose logits are added to the first's."""
 SCALING = ("mean", "deviation", "centre")
 
 
@@ -46,7 +48,7 @@ def prefixed(prefix: str, arrays: Arrays) -> Arrays:
 
 def is_misshapen(state: Arrays) -> bool:
     """An axis too many would be broadcast along the photos, and tie each one's result to its place among them."""
-    matrices = ("kernel_", "axes", CHECK + "whiten", CHECK + "probe", CHECK + "bearings")
+    matrices = ("kernel_", "axes", QUADRATIC, CHECK + "whiten", CHECK + "probe", CHECK + "bearings")
     return any(array.ndim != (2 if name.startswith(matrices) else 1) for name, array in head_of(state).items())
 
 
@@ -88,12 +90,23 @@ def standardise(head: Arrays, features: Any, maths: Maths = NUMPY) -> Any:
     return (features - head["mean"]) / head["deviation"]
 
 
+def products(head: Arrays, features: Any, maths: Maths = NUMPY) -> Any:
+    """A photo's place along each of the head's axes, then the product of each pair of those."""
+    ops, axes = maths.ops, head[QUADRATIC + "axes"]
+    sketch = ops.take(standardise(head, features, maths), spaced(features.shape[1], len(axes)), axis=1)
+    places = maths.times(sketch, axes)
+    left, right = (ops.take(places, each, axis=1) for each in np.triu_indices(axes.shape[1]))
+    return ops.concatenate([places, left * right], axis=1)
+
+
 def raw_logits(head: Arrays, features: Any, maths: Maths = NUMPY) -> Any:
     """As trained: neither calibrated nor adapted."""
     values = standardise(head, features, maths)
     for layer in range(sum(name.startswith("kernel_") for name in head)):
         values = maths.ops.maximum(values, 0.0) if layer else values
         values = maths.times(values, head[f"kernel_{layer}"]) + head[f"bias_{layer}"]
+    if QUADRATIC + "kernel" in head:
+        values = values + maths.times(products(head, features, maths), head[QUADRATIC + "kernel"])
     return values
 
 

@@ -17,6 +17,7 @@ from cropfed.common.recipe_file import recipe_as_yaml
 from cropfed.common.result import Privacy, Result
 from cropfed.common.version import VERSION
 from cropfed.models.doubt import unchecked
+from cropfed.models.head import QUADRATIC
 from cropfed.models.saved import SavedModel, save_model
 from cropfed.report.gallery import Case, pictures_of
 from cropfed.report.page import report_page
@@ -37,6 +38,7 @@ def new_result(recipe: Recipe, state: Arrays, epsilon: float | None, **findings:
         recipe=recipe.model_dump(mode="json") | {"weights": weights},
         privacy=Privacy(epsilon=epsilon, delta=recipe.delta) if epsilon else None,
         unchecked=unchecked(state, findings["classes"]),
+        lacks_quadratic_head=recipe.is_quadratic and QUADRATIC + "kernel" not in state,
         warnings=[],
         **findings,
     )

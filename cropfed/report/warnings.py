@@ -43,6 +43,8 @@ def warnings_for(result: Result) -> list[str]:
             f"The model cannot tell when a photo is unlike its training photos of: {', '.join(result.unchecked)}. "
             "There were too few for this ε, or the farms could not send the run's last sums."
         )
+    if result.lacks_quadratic_head:
+        found.append("The model has only its linear head, as the masked sum for the quadratic one was lost.")
     if not result.scores:
         found.append("The model has no score, as too few farms sent theirs. Each has its own: `cropfed farm status`.")
     elif untested := [name for name, scores in result.scores.per_class.items() if not scores.photos]:

@@ -16,6 +16,7 @@ from cropfed.common.errors import CropfedError
 from cropfed.common.files import replacing, write_atomically
 from cropfed.common.record import Record, parse_stored
 from cropfed.common.result import Round
+from cropfed.common.steps import opened_with
 from cropfed.learning.stopping import Best
 
 _MEMORY, _SCORES = "server/", "scores/"
@@ -108,7 +109,7 @@ class Checkpoints:
             save_file(arrays, draft, {"cropfed": checkpoint.mark.model_dump_json()})
 
     def _opened(self, number: int, step: str) -> Path:
-        return self.folder / f"opened-{number:05}-{step}.json"
+        return self.folder / f"opened-{number:05}-{opened_with(step)}.json"
 
     def _saved(self) -> list[Path]:
         return sorted(self.folder.glob("state-*.safetensors"))

@@ -8,7 +8,7 @@ from cropfed.common.arrays import Arrays
 from cropfed.common.errors import CropfedError
 from cropfed.common.probes import Probe
 from cropfed.common.result import Round
-from cropfed.common.steps import SCORE
+from cropfed.common.steps import PRODUCTS, SCORE
 from cropfed.learning.gauge import with_sketched
 from cropfed.learning.method import TRAIN
 from cropfed.learning.methods import method_for
@@ -49,7 +49,7 @@ class Federation:
         recipe, number, state, memory = self._job.recipe, before.mark.round + 1, before.state, before.memory
         attendance = self._roster.open_round(number)
         sampled = self._checkpoints.opened_for(number, TRAIN) or self._roster.sample(attendance)
-        photos, skipped = None, None
+        photos, skipped, trained = None, None, list[str]()
         if recipe.private:  # A run that is resumed with more rounds has the check of its first closing.
             state = _without_check(state)
         with Probe() as probe:
@@ -58,14 +58,16 @@ class Federation:
                 try:
                     pooled, photos = self._gather(asked, step, _without_check(state), attendance)
                 except SumLostError as lost:
+                    if step == PRODUCTS:  # The linear head stands, and the result warns of it.
+                        break
                     if step != TRAIN or (number == recipe.total_rounds and not self._has_trained(number)):
                         raise self._lost(number, lost) from None
-                    skipped = f"its masked sum was lost: {lost}"
+                    skipped, trained = f"its masked sum was lost: {lost}", []
                     break
                 if step == TRAIN:
                     pooled, memory = server_step(recipe, number, state, pooled, memory)
-                state = with_sketched(self._method.combine(step, state, pooled, photos), attendance.present(asked))
-            trained = [] if skipped else attendance.present(sampled)
+                trained = attendance.present(asked)
+                state = with_sketched(self._method.combine(step, state, pooled, photos), trained)
             due = not recipe.private and recipe.method != "exact"  # Those are scored at the closing alone.
             counts = self._score(_without_check(state), attendance) if due else {}
         counts = self._own_tally(state) or counts

@@ -55,9 +55,9 @@ class Farms(Roster):
             else:
                 yield name, answer
 
-    def sum(self):
+    def sum(self, step="train"):
         self.attendance = Attendance(1, {})
-        return MaskedSum(self._job, self, self.attendance, "train").over(self._job.farms, {}, SHAPES)
+        return MaskedSum(self._job, self, self.attendance, step).over(self._job.farms, {}, SHAPES)
 
     def expect(self, outcome, names):
         assert outcome[1] == 10 * len(names)
@@ -143,6 +143,18 @@ def test_a_resumed_round_is_opened_for_the_same_farms_or_not_at_all(tmp_path):
     farms.silent = {"C": "keys"}
     with pytest.raises(SumLostError, match="opened before a restart with C"):
         farms.sum()
+
+
+def test_the_products_are_opened_for_the_farms_of_the_moments_or_not_at_all(tmp_path):
+    farms = Farms(tmp_path)
+    farms.sum("moments")
+    farms.expect(farms.sum("products"), "ABCDE")
+    farms.silent = {"B": "sum"}
+    with pytest.raises(SumLostError):
+        farms.sum("products")
+    (tmp_path / "opened-00001-moments.json").unlink()  # The farms hold to it if the server does not.
+    with pytest.raises(SumLostError, match="only 0 farms helped"):
+        farms.sum("products")
 
 
 def test_when_a_third_drop_out_the_rest_begin_again(tmp_path):

@@ -41,6 +41,7 @@ def test_the_docs_lines_use_an_export_without_cropfed(trained, leaves, tmp_path,
     "settings",
     [
         {"epsilon": 30},
+        {"quadratic": 16},
         {"recipe": "rice-paper", "rounds": 1, "epsilon": 8},
         {"model": "potatocnn", "size": 32, "rounds": 1},
     ],

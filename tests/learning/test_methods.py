@@ -11,6 +11,7 @@ from cropfed.learning.exact import Exact
 from cropfed.learning.examples import Examples
 from cropfed.learning.method import WeightedMean
 from cropfed.learning.privacy.ledger import Ledger
+from cropfed.learning.quadratic import QuadraticExact
 from cropfed.learning.stage import Turn
 from cropfed.models.head import layer_names, standardise
 from cropfed.models.trainable import trainable_head
@@ -50,6 +51,43 @@ def test_any_partition_gives_the_centralised_model(seed, cuts):
     centralised = method.close(centralised, examples, turn().ledger)
     for name, array in method.combine("moments", {}, mean.result(), len(examples)).items():
         assert array == pytest.approx(centralised[name], abs=1e-6)
+
+
+@given(st.integers(0, 1000), st.sets(st.integers(1, 149), max_size=10))
+def test_any_partition_gives_the_centralised_quadratic_model(seed, cuts):
+    examples, method, state = blobs(seed), QuadraticExact(Recipe(quadratic=4), CLASSES, WIDTH), {}
+    for step in method.steps(1):
+        mean = WeightedMean()
+        for own in np.split(np.argsort(examples.labels), sorted(cuts)):
+            reply = method.contribute(step, state, Examples(examples.inputs[own], examples.labels[own], own), turn())
+            assert shapes_of(reply) == method.reply_shapes(step, state) and method.implausible(step, reply) is None
+            mean.add(reply, len(own))
+        state = method.combine(step, state, mean.result(), len(examples))
+    [centralised] = method.fit(examples, turn().ledger)
+    for name, array in centralised.items():
+        assert state[name] == pytest.approx(array, abs=1e-5)
+
+
+def test_the_quadratic_head_parts_classes_that_no_plane_does():
+    def crossed(seed):
+        rng = np.random.default_rng(seed)
+        signs = rng.choice([-1, 1], (300, 2))
+        features = np.repeat(signs, WIDTH // 2, axis=1) + 0.3 * rng.normal(size=(300, WIDTH))
+        return Examples(features.astype(np.float32), (signs.prod(axis=1) > 0).astype(int), np.arange(300))
+
+    def accuracy(method):
+        [state] = method.fit(crossed(0), turn().ledger)
+        return (method.probabilities(state, crossed(1)).argmax(axis=1) == crossed(1).labels).mean()
+
+    assert accuracy(Exact(Recipe(), 2, WIDTH)) < 0.7 and accuracy(QuadraticExact(Recipe(quadratic=2), 2, WIDTH)) > 0.9
+
+
+@pytest.mark.parametrize("photos", [1, 2, 5])
+def test_a_farm_with_fewer_photos_than_axes_can_train_alone(photos):
+    method, examples = QuadraticExact(Recipe(quadratic=64), CLASSES, WIDTH), blobs(0, photos)
+    [state] = method.fit(examples, turn().ledger)
+    assert (method.probabilities(state, examples).argmax(axis=1) == examples.labels).all()
+    assert np.isfinite(method.probabilities(state, blobs(1))).all()
 
 
 @pytest.mark.parametrize("name", ["x", "xx", "xy", "y"])

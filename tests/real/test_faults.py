@@ -1,10 +1,12 @@
 """Real farms and a real server that are killed, cut off, slow, out of memory or wrong."""
 
 import json
+import resource
 import subprocess
 import time
 
 import numpy as np
+import psutil
 import pytest
 
 import cropfed
@@ -48,6 +50,33 @@ def test_a_faulty_farm_neither_stops_nor_spoils_a_run(without_farm_2, cluster, t
     until(lambda: cluster.server.status().farms[1].has_model)  # It has rejoined by itself.
     told = cluster.sent("farm-2") + cluster.log("server") + (tmp_path / "run/result.json").read_text()
     assert ".jpg" not in told and (fault != "crash" or ".jpg" in cluster.log("farm-2"))
+
+
+@pytest.mark.parametrize("phase", ["keys", "shares", "open"])
+@pytest.mark.parametrize("fault", ["killed", "slow"])
+def test_a_dropout_or_late_reply_at_the_other_steps_of_a_sum(without_farm_2, cluster, tmp_path, fault, phase):
+    cluster.fault("farm-2", fault, step="moments", phase=phase)
+    result = cluster.server.run(tmp_path / "run", round_timeout=5 if fault == "slow" else 60)
+    assert cluster.struck("farm-2") and ("farm-2" in result.rounds[0].trained) == (phase == "open")
+    difference = np.abs(cropfed.load(tmp_path / "run").head["kernel_0"] - without_farm_2).max()
+    assert (difference < 1e-5) == (phase != "open") and result.federated.accuracy > 0.9
+    until(lambda: cluster.server.status().farms[1].has_model)
+
+
+def test_a_farm_under_a_memory_cap_costs_the_run_only_its_quadratic_head(cluster, tmp_path):
+    whole = cluster.server.run(tmp_path / "whole", quadratic=8)
+    assert "quadratic_kernel" in cropfed.load(cluster.root / "farm-2/shared-model").head and not whole.rounds[0].dropped
+    [node] = psutil.Process(cluster.processes["farm-2"].pid).children()
+    # Room for the features' moments, but not for the 180 MB of the products'.
+    node.rlimit(resource.RLIMIT_DATA, (node.memory_info().data + 150 * 10**6, resource.RLIM_INFINITY))
+    try:
+        result = cluster.server.run(tmp_path / "run", quadratic=96)
+    finally:
+        cluster.kill("farm-2")
+    [dropped] = result.rounds[0].dropped
+    assert dropped.name == "farm-2" and "it ran out of memory" in dropped.reason
+    assert result.rounds[0].trained == cluster.names and result.federated.accuracy > 0.9
+    assert result.farms[1].has_model and any("only its linear head" in each for each in result.warnings)
 
 
 def test_a_farm_cut_off_in_a_tls_handshake_comes_back(cluster, tmp_path):

@@ -1,5 +1,6 @@
-# A linear head on the means and spreads of middle layers of two frozen networks, solved in one round.
+# A linear and a quadratic head on the means and spreads of middle layers of two frozen networks, solved in one round.
 model: efficientnetb3
 features: texture
 size: 224
 ridge: 0.05
+quadratic: 64
