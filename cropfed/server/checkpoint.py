@@ -1,24 +1,19 @@
 """A run's progress on disk: the latest model, the best one, the finished one, and the log of each round."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
 from cropfed.common.arrays import Arrays
 from cropfed.common.errors import CropfedError
-from cropfed.common.files import replacing, write_atomically
-from cropfed.common.record import Record, parse_stored
+from cropfed.common.files import write_atomically
+from cropfed.common.record import Record
 from cropfed.common.result import Round
 from cropfed.common.steps import opened_with
 from cropfed.learning.stopping import Best
+from cropfed.server.labelled import read_label, read_labelled, write_labelled
 
+_AFRESH = "Start again with --overwrite."
 _MEMORY, _SCORES = "server/", "scores/"
 
 
@@ -61,18 +56,18 @@ class Checkpoints:
         self._write(self.final_file, final, log)
 
     def closed_after(self, number: int) -> bool:
-        return self.final_file.exists() and _mark_of(self.final_file).round == number
+        return self.final_file.exists() and read_label(self.final_file, Mark, _AFRESH).round == number
 
     def mark(self) -> Mark:
         """The latest."""
-        return _mark_of(self._saved()[-1])
+        return read_label(self._saved()[-1], Mark, _AFRESH)
 
     def load(self, number: int | None = None) -> Checkpoint:
         """The latest, or the best by its round."""
-        return read_checkpoint(self._saved()[-1] if number is None else self._state(number))
+        return _read(self._saved()[-1] if number is None else self._state(number))
 
     def final(self) -> Checkpoint:
-        return read_checkpoint(self.final_file)
+        return _read(self.final_file)
 
     @property
     def final_file(self) -> Path:
@@ -91,7 +86,7 @@ class Checkpoints:
         try:
             return Round.model_validate_json(path.read_bytes()) if path.exists() else None
         except ValueError as error:
-            raise CropfedError(f"{path} is damaged. Start again with --overwrite.") from error
+            raise CropfedError(f"{path} is damaged. {_AFRESH}") from error
 
     def ledger(self, place: int) -> Path:
         """A simulated farm has no disk of its own, so its ledger lies here, where a resumed run finds it."""
@@ -104,9 +99,8 @@ class Checkpoints:
         if log:
             write_atomically(self._log(log.round), log.model_dump_json())
         parts = {"": checkpoint.state, _MEMORY: checkpoint.memory, _SCORES: checkpoint.scores}
-        arrays = {prefix + name: np.ascontiguousarray(each) for prefix in parts for name, each in parts[prefix].items()}
-        with replacing(path) as draft:
-            save_file(arrays, draft, {"cropfed": checkpoint.mark.model_dump_json()})
+        arrays = {prefix + name: each for prefix in parts for name, each in parts[prefix].items()}
+        write_labelled(path, checkpoint.mark, arrays)
 
     def _opened(self, number: int, step: str) -> Path:
         return self.folder / f"opened-{number:05}-{opened_with(step)}.json"
@@ -121,25 +115,10 @@ class Checkpoints:
         return self.folder / f"round-{number:05}.json"
 
 
-def read_checkpoint(path: Path) -> Checkpoint:
-    with _reading(path) as file:
-        state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+def _read(path: Path) -> Checkpoint:
+    mark, state = read_labelled(path, Mark, _AFRESH)
     memory, scores = (
         {name.removeprefix(prefix): state.pop(name) for name in list(state) if name.startswith(prefix)}
         for prefix in (_MEMORY, _SCORES)
     )
-    return Checkpoint(_mark_of(path), state, memory, scores)
-
-
-def _mark_of(path: Path) -> Mark:
-    with _reading(path) as file:
-        return parse_stored(Mark, (file.metadata() or {}).get("cropfed", ""), path)
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[Any]:
-    try:
-        with safe_open(path, "numpy") as file:
-            yield file
-    except (SafetensorError, FileNotFoundError) as error:
-        raise CropfedError(f"{path} is missing or damaged. Start again with --overwrite.") from error
+    return Checkpoint(mark, state, memory, scores)

@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+import numpy as np
+
+from cropfed.common.arrays import Arrays
 from cropfed.common.errors import CropfedError
 from cropfed.common.locks import is_held
 from cropfed.common.messages import Instruction, Masking
@@ -40,6 +43,11 @@ class Job(Record):
     def require_wanted(self) -> None:
         if self.lease and not is_held(self.lease):
             raise CropfedError("The run was stopped.")
+
+    def offer(self) -> Arrays:
+        """The trunk's file, for a farm that lacks it."""
+        assert self.trunk
+        return {"trunk": np.fromfile(self.trunk, np.uint8)}
 
     def instruction(self, step: str, number: int, masking: Masking | None = None) -> Instruction:
         return Instruction(

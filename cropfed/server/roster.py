@@ -143,7 +143,7 @@ class Roster:
                 self._nodes[name] = node
         if job.trunk and (lacking := lacking - self._offered):
             self._offered |= lacking
-            list(self._tell(list(lacking), OFFER, {"trunk": np.fromfile(job.trunk, np.uint8)}))
+            list(self._tell(list(lacking), OFFER, job.offer()))
 
     def _tell(self, nodes: list[int], step: str, arrays: Arrays) -> Iterator[Answer | str]:
         job = self._job

@@ -10,12 +10,11 @@ from cropfed.common.errors import CropfedError, DeclinedError
 from cropfed.common.files import write_atomically
 from cropfed.common.recipe import Recipe
 from cropfed.common.record import Record, parse_stored
-from cropfed.learning.privacy.accounting import Release
+from cropfed.learning.privacy.accounting import ROUNDING, Release
 from cropfed.learning.privacy.ledger import Entries, Ledger, spent
 
 _RESTORE = "Restore it from a copy. cropfed never starts a ledger again, as the spending would be forgotten."
 _MOST_UNMASKED = 10
-_ROUNDING = 1 + 1e-6
 
 
 class Lifetime(Record):
@@ -81,19 +80,19 @@ class LifetimeLedger(Ledger):
         policy, before = self._policy, self._lifetime
         unmasked = before.unmasked | (set() if self._recipe.secure else {self._run})
         after = before.model_copy(update={"runs": before.runs | {self._run: entries}, "unmasked": unmasked})
-        if policy.run_budget is not None and (cost := spent([entries], policy.delta)) > policy.run_budget * _ROUNDING:
+        if policy.run_budget is not None and (cost := spent([entries], policy.delta)) > policy.run_budget * ROUNDING:
             raise DeclinedError(
                 f"this run has too little noise: it would cost ε = {cost:.3g} at δ = {policy.delta:g}, and the farm's "
                 f"policy.yaml has `run_budget: {policy.run_budget:g}`. Ask for a smaller --epsilon"
             )
         # Run after run, a server could otherwise average the noise out of a farm's own updates.
         exposed = not (self._recipe.secure or policy.unmasked) and policy.budget is None
-        if exposed and spent([after.runs[run] for run in unmasked], policy.delta) > _MOST_UNMASKED * _ROUNDING:
+        if exposed and spent([after.runs[run] for run in unmasked], policy.delta) > _MOST_UNMASKED * ROUNDING:
             raise DeclinedError(
                 f"its runs without masks would cost more than ε = {_MOST_UNMASKED} together. Its owner can set a "
                 "`budget`, or consent with `unmasked: true`, in the farm's policy.yaml"
             )
-        if policy.budget is not None and after.epsilon(policy.delta) > policy.budget * _ROUNDING:
+        if policy.budget is not None and after.epsilon(policy.delta) > policy.budget * ROUNDING:
             so_far = before.epsilon(policy.delta)
             raise DeclinedError(
                 f"its lifetime budget of ε = {policy.budget:g} has no room for this run: "

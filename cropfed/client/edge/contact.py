@@ -27,12 +27,13 @@ def contact(home: FarmHome) -> Notice:
     settings = home.settings()
     if settings.announced:
         with suppress(ContactError):
-            return _take(home, settings.announced, _ask(settings, settings.announced))
-    return _take(home, settings.address, _ask(settings, settings.address))
+            return _take(home, settings, settings.announced)
+    return _take(home, settings, settings.address)
 
 
-def _take(home: FarmHome, address: str, notice: Notice) -> Notice:
-    settings, official = home.settings(), str(Address.parse(notice.address))
+def _take(home: FarmHome, settings: FarmSettings, address: str) -> Notice:
+    notice = _ask(settings, address)
+    official = str(Address.parse(notice.address))
     announced = official if official != settings.official else settings.announced
     home.change(
         address=address,

@@ -13,7 +13,7 @@ from typing import Any
 from cropfed.common.record import Record
 
 _LEAST_NOISE, _MOST_NOISE = 0.02, 1e4
-_ROUNDING = 1 + 1e-6
+ROUNDING = 1 + 1e-6
 
 
 class Release(Record):
@@ -48,7 +48,7 @@ def noise_for(
     if epsilon_of(with_noise(_MOST_NOISE), delta) > epsilon:
         return None
     if all(each.rate == 1 for each in with_noise(1)):
-        room = (_ROUNDING * float(dp_accounting.get_sigma_gaussian(epsilon, delta))) ** -2 - _precision(spent)
+        room = (ROUNDING * float(dp_accounting.get_sigma_gaussian(epsilon, delta))) ** -2 - _precision(spent)
         return math.sqrt(times / room) if room > 0 else None
     guess = dp_accounting.LowerEndpointAndGuess(_LEAST_NOISE, 2.0)
     return float(

@@ -5,19 +5,15 @@ import threading
 import time
 from pathlib import Path
 
-import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file, save_file
-
 from cropfed.common.arrays import Arrays
 from cropfed.common.errors import CropfedError
-from cropfed.common.files import replacing
-from cropfed.common.record import Record, parse_stored
+from cropfed.common.record import Record
 from cropfed.common.steps import FINISH, OFFER
 from cropfed.server.exchange import Answer, Patience, exchange
 from cropfed.server.hosting.grid import LinkGrid
 from cropfed.server.hosting.link import Link, Member
 from cropfed.server.job import START_SECONDS, Job
+from cropfed.server.labelled import read_labelled, write_labelled
 from cropfed.server.roster import UNAPPROVED
 
 _AGAIN_SECONDS = 900
@@ -31,9 +27,7 @@ class _Label(Record):
 
 def post(path: Path, job: Job, state: Arrays) -> None:
     """The job's name tells this model from all others."""
-    with replacing(path, secret=True) as draft:
-        arrays = {name: np.ascontiguousarray(array) for name, array in state.items()}
-        save_file(arrays, draft, {"cropfed": _Label(job=job).model_dump_json()})
+    write_labelled(path, _Label(job=job), state, secret=True)
 
 
 class Courier:
@@ -69,10 +63,9 @@ class Courier:
             return
         self._posted_at, self._tried, self.problems = posted_at, {}, {}
         try:
-            with safe_open(path, "numpy") as file:
-                label = parse_stored(_Label, (file.metadata() or {}).get("cropfed", ""), path, "Run again.")
-            self.job, self._state = label.job, load_file(path)
-        except (SafetensorError, CropfedError) as error:
+            label, self._state = read_labelled(path, _Label, "Run again.")
+            self.job = label.job
+        except CropfedError as error:
             _log.warning("The latest model cannot be handed out: %s", error)
 
     def _deliver(self, key: str, member: Member, job: Job, state: Arrays, problems: dict[str, str]) -> None:
@@ -87,6 +80,6 @@ class Courier:
             _log.info("%s has the model.", member.name)
             return
         if isinstance(answer, Answer) and job.trunk:
-            tell(OFFER, {"trunk": np.fromfile(job.trunk, np.uint8)})
+            tell(OFFER, job.offer())
         problems[key] = answer if isinstance(answer, str) else UNAPPROVED
         _log.warning("%s did not take the model: %s.", member.name, problems[key])

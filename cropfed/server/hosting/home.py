@@ -73,6 +73,11 @@ class ServerHome:
         except (FileNotFoundError, ValueError):
             return ServerStatus()
 
+    def farm_statuses(self) -> dict[str, FarmStatus]:
+        """Of each enrolled farm, by name."""
+        known = self.status().farms
+        return {name: known.get(key, FarmStatus()) for name, key in self.settings().farms.items()}
+
     @property
     def settings_file(self) -> Path:
         return self.path / "server.json"

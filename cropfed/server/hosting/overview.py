@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from cropfed.common.locks import is_held
 from cropfed.common.record import Record
 from cropfed.server.hosting import certificates
-from cropfed.server.hosting.home import FarmStatus, ServerHome
+from cropfed.server.hosting.home import ServerHome
 
 
 class FarmOverview(Record):
@@ -29,7 +29,6 @@ class Overview(Record):
 
 def overview(home: ServerHome) -> Overview:
     settings, status, running = home.settings(), home.status(), is_held(home.lock)
-    farms = {name: status.farms.get(key, FarmStatus()) for name, key in settings.farms.items()}
     return Overview(
         running=running,
         address=settings.address,
@@ -44,6 +43,6 @@ def overview(home: ServerHome) -> Overview:
                 has_model=farm.model == status.delivering if status.delivering else None,
                 problem=farm.problem,
             )
-            for name, farm in farms.items()
+            for name, farm in home.farm_statuses().items()
         ],
     )

@@ -23,7 +23,7 @@ from cropfed.report.run_folder import claim, new_result
 from cropfed.server.checkpoint import Checkpoint, Checkpoints
 from cropfed.server.hosting.courier import post
 from cropfed.server.hosting.enrolment import trunk_for
-from cropfed.server.hosting.home import FarmStatus, ServerHome
+from cropfed.server.hosting.home import ServerHome
 from cropfed.server.job import Job
 from cropfed.server.launch import Follower, begin, require_federable, require_same_recipe
 
@@ -86,7 +86,7 @@ def _carry_out(home: ServerHome, job: Job, progress: Progress) -> tuple[Checkpoi
     handover.folder.mkdir(exist_ok=True)
     for leftover in handover.folder.iterdir():
         leftover.unlink(missing_ok=True)
-    if offline := [name for name, farm in _statuses(home).items() if not farm.online]:
+    if offline := [name for name, farm in home.farm_statuses().items() if not farm.online]:
         progress.note(f"Waiting up to {job.wait:g} s for: {', '.join(offline)}.")
     assert job.lease
     with sole_holder(job.lease, "Another run has this job's name."):
@@ -108,16 +108,13 @@ def _deliveries(home: ServerHome, job: Job) -> dict[str, bool]:
     """Waits a while for the farms that are online. The server goes on trying after that."""
 
     def settled() -> bool:
-        waiting = (each.online and each.model != job.name and not each.problem for each in _statuses(home).values())
+        waiting = (
+            each.online and each.model != job.name and not each.problem for each in home.farm_statuses().values()
+        )
         return home.status().delivering == job.name and not any(waiting)
 
     _until(settled, min(_DELIVERY_SECONDS, job.recipe.round_timeout))
-    return {name: farm.model == job.name for name, farm in _statuses(home).items()}
-
-
-def _statuses(home: ServerHome) -> dict[str, FarmStatus]:
-    known = home.status().farms
-    return {name: known.get(key, FarmStatus()) for name, key in home.settings().farms.items()}
+    return {name: farm.model == job.name for name, farm in home.farm_statuses().items()}
 
 
 def _until(done: Callable[[], bool], seconds: float) -> bool:
