@@ -15,7 +15,8 @@ from cropfed.models.explanation import Explainer
 from cropfed.models.saved import SavedModel
 from cropfed.photos.decode import BadPhotoError
 
-_EACH, _MOST, _SIDE = 2, 24, 160
+_EACH, _SIDE = 2, 160
+_ENOUGH, _MOST = 24, 200
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,15 @@ class Case:
 
 
 def choose_cases(paths: Sequence[Path], labels: Array, groups: Array, probabilities: Array) -> list[Case]:
-    """The first right and the first wrong answers of each class, from different groups."""
+    """The first right and the first wrong answers of each class, from different groups. Many classes get fewer each."""
     best, chosen = probabilities.argmax(axis=1), []
     for label in np.unique(labels):
         for right in (True, False):
             fitting = np.flatnonzero((labels == label) & ((best == label) == right))
             firsts = np.sort(fitting[np.unique(groups[fitting], return_index=True)[1]])
-            chosen += list(enumerate(firsts[:_EACH]))
-    kept = {index for _, index in sorted(chosen, key=lambda each: each[0])[:_MOST]}
+            chosen += [((rank, not right), index) for rank, index in enumerate(firsts[:_EACH])]
+    room = np.clip(sum(rank == 0 for (rank, _), _ in chosen), _ENOUGH, _MOST)
+    kept = {index for _, index in sorted(chosen)[:room]}
     return [Case(paths[i], labels[i], best[i], probabilities[i].max()) for _, i in chosen if i in kept]
 
 
