@@ -4,12 +4,15 @@ import json
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from cropfed.common.arrays import Array
+from cropfed.common.blas import one_thread
 from cropfed.common.errors import CropfedError
 from cropfed.common.files import replacing
 from cropfed.common.progress import Progress
@@ -76,7 +79,13 @@ def export_model(
             archive.writestr("cropfed.json", json.dumps(_settings(model), ensure_ascii=False, indent=2))
         progress.update("Converting", 1, 1)
         run = _keras_file(draft) if kind == "keras" else _litert_file(draft)
-        batches = [(model.verdicts(pixels), run(pixels), labels) for pixels, labels in pictures]
+        with one_thread(scipy=False), ThreadPoolExecutor(1) as beside:
+
+            def compare(pixels: Array, labels: Array) -> tuple[Array, Array, Array]:
+                expected, exported = beside.submit(model.verdicts, pixels), run(pixels)
+                return expected.result(), exported, labels
+
+            batches = list(starmap(compare, pictures))
         if not batches:
             raise CropfedError(f"No photo in {photos} can be read.")
         ours, theirs, labels = map(np.concatenate, zip(*batches, strict=True))

@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +12,7 @@ import numpy as np
 from safetensors import numpy as safetensors
 
 from cropfed.common.arrays import Array, Arrays
+from cropfed.common.blas import one_thread
 from cropfed.common.errors import CropfedError
 from cropfed.common.files import write_atomically
 from cropfed.common.recipe import Preparation, Recipe
@@ -108,7 +110,8 @@ class SavedModel:
 
     def read(self, paths: Sequence[Path]) -> Iterator[Array | BadPhotoError]:
         """Each file's verdict or its fault, in order. Nothing is written to the cache."""
-        for batch in encode_files(paths, [Encoder(self.card.preparation, self.verdicts)]):
-            rows = (row for _, _, row in batch.entries[0])
-            for outcome in batch.outcomes:
-                yield next(rows) if isinstance(outcome, str) else outcome
+        with one_thread(scipy=False) if len(paths) > 1 else nullcontext():
+            for batch in encode_files(paths, [Encoder(self.card.preparation, self.verdicts)]):
+                rows = (row for _, _, row in batch.entries[0])
+                for outcome in batch.outcomes:
+                    yield next(rows) if isinstance(outcome, str) else outcome
