@@ -1,13 +1,16 @@
 """Accuracy against ε, as a table and a chart: python -m benchmarks.privacy DATA docs/images/privacy.svg
 
-Four farms and `--epsilon` alone, on seeds 0 to 2. The noise has no seed, so each seed is run several times.
+Four farms and `--epsilon` alone, on seeds 0 to 2. The noise has no seed, so each seed is run several times,
+without Flower. A second table has one whole masked simulation for each seed.
 """
 
 import sys
-from functools import cache
+import tempfile
+from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
 
+import cropfed
 from benchmarks.in_process import federate_here
 from cropfed.common.progress import SILENT
 from cropfed.common.recipe import Recipe
@@ -38,6 +41,16 @@ def accuracies(photos: Path, groups: Path | None, epsilon: float | None, draws: 
     return found
 
 
+def through_flower(data: Path) -> None:
+    print("\n| Set, through Flower | ε = 1 | ε = 3 |\n" + "| --- " * 3 + "|")
+    with tempfile.TemporaryDirectory() as out:
+        simulate = partial(cropfed.simulate, out=out, secure=True, baselines=False, overwrite=True)
+        for name in ("potato", "corn"):
+            runs = [[simulate(data / name, epsilon=each, seed=seed) for seed in range(3)] for each in (1, 3)]
+            means = [fmean(result.federated.accuracy for result in results) for results in runs]
+            print(f"| {name} | {' | '.join(f'{mean:.1%}' for mean in means)} |", flush=True)
+
+
 def main(data: Path, chart: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
@@ -61,3 +74,4 @@ def main(data: Path, chart: Path) -> None:
 
 if __name__ == "__main__":
     main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]))
+    through_flower(Path(sys.argv[1]).resolve())

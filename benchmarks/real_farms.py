@@ -27,6 +27,7 @@ from cropfed.simulations.isolation import flower_environment
 
 CROPFED = [sys.executable, "-m", "cropfed"]
 FARMS = [f"farm-{number}" for number in range(1, 5)]
+_RECIPES = ("accurate", "rice-paper")
 Start = Callable[..., subprocess.Popen[bytes]]
 
 
@@ -100,15 +101,16 @@ def time_stock(folder: Path, photos: Path, control: str) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
-    parser.add_argument("--only", default="default,private,rice-paper,stock", help="Default: %(default)s")
+    parser.add_argument("--only", default="default,private,accurate,rice-paper,stock", help="Default: %(default)s")
     arguments = parser.parse_args()
-    options = {"default": [], "private": ["--epsilon", "3"], "rice-paper": ["--recipe", "rice-paper"]}
+    options = {name: ["--recipe", name] for name in _RECIPES} | {"default": [], "private": ["--epsilon", "3"]}
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         folder, photos, control = Path(name), arguments.photos.resolve(), free_port()
         classes = list(cropfed.partition(photos, folder / "photos")[FARMS[0]])
         server = cropfed.Server(folder / "server")
         server.init(f"127.0.0.1:{free_port()}", classes)
-        server.update(recipe="rice-paper")
+        for recipe in _RECIPES:
+            server.update(recipe=recipe)
         for farm in FARMS:
             server.invite(farm, folder / "server/kits" / f"{farm}.kit")
         starter(stack, folder)(sys.executable, HERE / "open_link.py", control, "server")

@@ -46,22 +46,34 @@ def draw(work: Path) -> None:
     draw_leaves(work / "200", 50)
 
 
-def commands(photos: Path) -> list[str]:
+def commands(photos: Path) -> dict[str, str]:
     """Each with an empty feature cache."""
     with tempfile.TemporaryDirectory() as name:
-        run, cells = Path(name, "run"), []
-        shell, python = [sys.executable, "-m", "cropfed"], [sys.executable, "-c"]
-        for command in (
-            [*shell, "inspect", photos],
-            [*shell, "simulate", photos, "--out", run],
-            [*python, "import cropfed, sys; cropfed.train(*sys.argv[1:])", photos, Path(name, "other")],
-            [*shell, "predict", run, photos],
-        ):
+        run, cells = Path(name, "run"), {}
+
+        def shell(*arguments: str | Path) -> list[str | Path]:
+            return [sys.executable, "-m", "cropfed", *arguments]
+
+        def python(verb: str, *arguments: Path) -> list[str | Path]:
+            return [sys.executable, "-c", f"import cropfed, sys; cropfed.{verb}(*sys.argv[1:])", *arguments]
+
+        for label, command in {
+            "inspect": shell("inspect", photos),
+            "partition": shell("partition", photos, "--out", Path(name, "dealt")),
+            "simulate": shell("simulate", photos, "--out", run),
+            "cropfed.simulate": python("simulate", photos, Path(name, "again")),
+            "cropfed.train": python("train", photos, Path(name, "other")),
+            "compare": shell("compare", photos, "--out", Path(name, "grid"), "--partitions", "iid,dirichlet"),
+            "predict": shell("predict", run, photos),
+            "cropfed.predict": python("predict", run, photos),
+            "evaluate": shell("evaluate", run, photos),
+            "export": shell("export", run, "--out", Path(name, "model.tflite"), "--photos", photos),
+        }.items():
             with empty_cache() as environment:
                 quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
                 seconds, peak = watch(process := subprocess.Popen(command, env=environment, **quiet))
             assert process.returncode == 0, command
-            cells.append(f"{seconds:.1f} s" + (f", {peak:.2f} GB" if seconds > 1.5 else ""))
+            cells[label] = f"{seconds:.1f} s" + (f", {peak:.2f} GB" if seconds > 1.5 else "")
     return cells
 
 
@@ -72,9 +84,10 @@ def main(rice: Path, work: Path) -> None:
     for farms in ("4", "100"):
         run = run_cropfed(rice, "--farms", farms)
         print(f"| {farms} | {run.seconds:.1f} s | {run.peak_gb:.2f} GB |", flush=True)
-    print("\n| Photos | `inspect` | `simulate` | `cropfed.train` | `predict` |\n" + "| --- " * 5 + "|")
-    for name in ("200", "200 of 12 MP", "6,000", "60,000"):
-        print(f"| {name} | {' | '.join(commands(work / name))} |", flush=True)
+    sets = {name: commands(work / name) for name in ("200", "200 of 12 MP", "6,000", "60,000")}
+    print(f"\n| Command | {' | '.join(sets)} |\n" + "| --- " * 5 + "|")
+    for label in sets["200"]:
+        print(f"| `{label}` | {' | '.join(cells[label] for cells in sets.values())} |")
 
 
 if __name__ == "__main__":
