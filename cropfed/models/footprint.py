@@ -1,4 +1,4 @@
-"""Whether training a whole network fits in memory, estimated before anything is built."""
+"""Whether training fits in memory, estimated before anything is built."""
 
 import math
 from itertools import pairwise
@@ -21,6 +21,7 @@ _SOME_CLASSES = 10
 _TRAINER_COPIES, _GPU_COPIES = 15, 7
 # A federation adds messages in both directions, the server's sums in float64, and its checkpoint.
 _SERVER_COPIES, _COPIES_PER_FARM = 8, 1
+_MOMENT_COPIES = 3  # Of the square of the features, in float64.
 
 
 def available_bytes() -> float:
@@ -46,6 +47,16 @@ def require_memory(recipe: Recipe, workers: int) -> None:
                 f"Training {recipe.model} at {recipe.size} px needs about {needed / 1e9:.1f} GB of {where}, and "
                 f"{there / 1e9:.1f} GB is free. {fix}" + (" Fewer --workers need less." if workers > 1 else "")
             )
+
+
+def require_memory_for_moments(recipe: Recipe) -> None:
+    """For a real farm under `exact` without noise, which may be a very small machine."""
+    needed, there = _MOMENT_COPIES * 8 * feature_width(recipe) ** 2, available_bytes()
+    if needed > there:
+        raise CropfedError(
+            f"this recipe's moments need about {needed / 1e6:.0f} MB of memory, and {there / 1e6:.0f} MB is free. "
+            "Close other programs on the farm, or use a recipe with fewer features"
+        )
 
 
 def _fits_with_room(recipe: Recipe, workers: int) -> bool:

@@ -15,6 +15,7 @@ from cropfed.client.edge.small_numbers import safe_to_use
 from cropfed.common.errors import CropfedError, DeclinedError
 from cropfed.common.messages import Instruction, Masking
 from cropfed.common.recipe import Recipe
+from cropfed.common.recipe_file import load_recipe
 from cropfed.models.shipping import digest_in
 from cropfed.photos.synthetic import CLASSES, draw_leaves
 from tests.helpers import collection
@@ -126,6 +127,13 @@ def test_what_a_server_cannot_make_a_farm_do(ask, tmp_path):
         trunk.write(b"x")
     reply, arrays = ask("moments")
     assert reply.lacks_trunk and not arrays
+
+
+def test_a_farm_with_too_little_memory_for_the_moments_says_so_at_the_greeting(ask, monkeypatch):
+    monkeypatch.setattr("cropfed.models.footprint.available_bytes", lambda: 200e6)
+    assert not ask("hello")[0].lacks_trunk
+    with pytest.raises(DeclinedError, match="need about 351 MB of memory, and 200 MB is free"):
+        ask("hello", recipe=load_recipe("accurate"))
 
 
 def test_a_private_farm_does_not_tell_that_it_lacks_a_class(ask):

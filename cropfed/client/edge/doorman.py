@@ -21,7 +21,7 @@ from cropfed.common.recipe import Recipe
 from cropfed.common.steps import FINISH, HELLO, OFFER, SCORE
 from cropfed.learning.checks import LARGEST
 from cropfed.models.architectures import starts_pretrained
-from cropfed.models.footprint import require_memory
+from cropfed.models.footprint import require_memory, require_memory_for_moments
 from cropfed.models.head import is_misshapen
 from cropfed.models.shipping import trunk_name
 
@@ -113,5 +113,7 @@ def _require_means(recipe: Recipe) -> None:
         )
     try:
         require_memory(recipe, workers=0)
+        if recipe.method == "exact" and not recipe.private:
+            require_memory_for_moments(recipe)
     except CropfedError as error:
         raise DeclinedError(str(error)) from None
