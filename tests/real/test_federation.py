@@ -133,8 +133,7 @@ def test_an_unapproved_trunk_is_refused_until_its_owner_takes_it(cluster, tmp_pa
 
 
 def test_a_pretrained_network_is_fine_tuned(cluster, tmp_path):
-    settings = {"method": "full", "size": 64, "rounds": 1, "wait": 0, "round_timeout": 600}
-    cluster.kill("farm-4")
+    settings = {"method": "full", "size": 64, "rounds": 1, "round_timeout": 600}
     with pytest.raises(cropfed.CropfedError, match="not approved"):
         cluster.server.run(tmp_path / "run", **settings)
     cluster.approve(*cluster.names[:3])
