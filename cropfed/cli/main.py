@@ -1,5 +1,6 @@
 """The `cropfed` command."""
 
+import gc
 import os
 import signal
 import sys
@@ -194,3 +195,5 @@ def main() -> None:
         cause = "Out of memory. Use a smaller --size or fewer --workers." if isinstance(error, MemoryError) else error
         Console(stderr=True, soft_wrap=True).print(plain(f"Error: {cause}"))
         sys.exit(1)
+    finally:
+        gc.freeze()  # Or Python would spend a second at exit taking TensorFlow apart.

@@ -1,5 +1,6 @@
 """The one place that imports TensorFlow and Keras. Importing this module costs seconds."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -10,6 +11,8 @@ from cropfed.common.quiet import native_output_hidden
 sys.path[:] = [entry for entry in sys.path if Path(entry).parts[-2:] != ("common", "held_back")]
 os.environ["KERAS_BACKEND"] = "tensorflow"
 
+_collecting = gc.isenabled()
+gc.disable()  # It would spend a quarter of the import looking through objects that all stay.
 try:
     with native_output_hidden():
         import keras
@@ -18,6 +21,9 @@ try:
         GPUS = len(tf.config.list_physical_devices("GPU"))
 except ModuleNotFoundError as error:
     raise needs_full_install("Building or training a Keras network") from error
+finally:
+    if _collecting:
+        gc.enable()
 
 tf.get_logger().setLevel("ERROR")
 
