@@ -20,7 +20,7 @@ from cropfed.learning.stage import Turn
 from cropfed.models.head import QUADRATIC, prefixed, products, spaced
 
 _SKETCH = 1024  # The axes of this many features are much like those of all, and far cheaper to find.
-_RIDGE, _SHARE = 0.3, 0.4
+_RIDGE, _SHARE = 0.3, 0.3
 
 
 class QuadraticExact(Exact):

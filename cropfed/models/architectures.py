@@ -222,12 +222,10 @@ ARCHITECTURES: dict[str, Pretrained | Plain] = {
 }
 
 
-TEXTURE = {
-    "efficientnetb3": {f"block{n}a_activation": width for n, width in enumerate((40, 144, 192, 288), 1)}
-    | {"block6a_expand_activation": 816},
-    "mobilenetv2": {f"block_{n}_depthwise_relu": width for n, width in {1: 96, 3: 144, 6: 192}.items()},
+TEXTURE = {f"block{n}a_activation": width for n, width in enumerate((40, 144, 192, 288), 1)} | {
+    "block6a_expand_activation": 816
 }
-"""The networks, layers and channels whose means and spreads make the features `texture`."""
+"""The layers and channels of EfficientNetB3 whose means and spreads make the features `texture`."""
 
 
 def architecture_of(recipe: Recipe) -> Pretrained | Plain:
@@ -252,7 +250,7 @@ def feature_width(recipe: Recipe) -> int:
     """How many numbers the trunk gives for a photo."""
     architecture = architecture_of(recipe)
     if recipe.features == "texture":
-        return 2 * sum(sum(layers.values()) for layers in TEXTURE.values())
+        return 2 * sum(TEXTURE.values())
     if isinstance(architecture, Pretrained):
         return sum(architecture.stages.values()) if uses_stages(recipe) else architecture.width
     side = recipe.size

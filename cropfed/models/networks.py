@@ -35,11 +35,12 @@ def build_body(recipe: Recipe) -> Any:
 
 def build_trunk(recipe: Recipe) -> Any:
     """Pixels to features: the last map, flat or as spatial means; or the roots of some middle layers' means."""
-    if recipe.features == "texture":
-        return _texture_trunk(recipe)
     body, architecture = build_body(recipe), architecture_of(recipe)
     if isinstance(architecture, Plain):
         features = keras.layers.Flatten()(body.outputs[0])
+    elif recipe.features == "texture":
+        parts = [part for name in TEXTURE for part in _mean_and_spread(body.get_layer(name).output)]
+        features = signed_root(keras.layers.Concatenate()(parts), Maths(keras.ops))
     elif uses_stages(recipe):
         maps = [body.get_layer(name).output for name in architecture.stages]
         means = keras.layers.Concatenate()([keras.layers.GlobalAveragePooling2D()(stage) for stage in maps])
@@ -49,15 +50,9 @@ def build_trunk(recipe: Recipe) -> Any:
     return keras.Model(body.inputs[0], features, name="trunk")
 
 
-def _texture_trunk(recipe: Recipe) -> Any:
-    """`weights` is for the recipe's own network. The other's come from the hub."""
-    pixels, parts = keras.Input((recipe.size, recipe.size, 3), name="pixels"), []
-    for model, layers in TEXTURE.items():
-        body = build_body(recipe if model == recipe.model else Recipe(model=model, size=recipe.size))
-        for stage in keras.Model(body.inputs[0], [body.get_layer(name).output for name in layers], name=model)(pixels):
-            mean, mean_square = (keras.layers.GlobalAveragePooling2D()(each) for each in (stage, stage * stage))
-            parts += [mean, keras.ops.sqrt(keras.ops.relu(mean_square - mean * mean))]
-    return keras.Model(pixels, signed_root(keras.layers.Concatenate()(parts), Maths(keras.ops)), name="trunk")
+def _mean_and_spread(stage: Any) -> list[Any]:
+    mean, mean_square = (keras.layers.GlobalAveragePooling2D()(each) for each in (stage, stage * stage))
+    return [mean, keras.ops.sqrt(keras.ops.relu(mean_square - mean * mean))]
 
 
 def dense_layers(features: Any, hidden: Sequence[int], dropout: float, classes: int) -> Any:

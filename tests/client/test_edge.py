@@ -132,7 +132,7 @@ def test_what_a_server_cannot_make_a_farm_do(ask, tmp_path):
 def test_a_farm_with_too_little_memory_for_the_moments_says_so_at_the_greeting(ask, monkeypatch):
     monkeypatch.setattr("cropfed.models.footprint.available_bytes", lambda: 200e6)
     assert not ask("hello")[0].lacks_trunk
-    with pytest.raises(DeclinedError, match="need about 351 MB of memory, and 200 MB is free"):
+    with pytest.raises(DeclinedError, match="need about 210 MB of memory, and 200 MB is free"):
         ask("hello", recipe=load_recipe("accurate"))
 
 

@@ -1,4 +1,4 @@
-# A linear and a quadratic head on the means and spreads of middle layers of two frozen networks, solved in one round.
+# A linear and a quadratic head on the means and spreads of middle layers of a frozen network, solved in one round.
 model: efficientnetb3
 features: texture
 size: 224
