@@ -121,9 +121,9 @@ def decode(kind: type[H], content: RecordDict) -> tuple[H, Arrays]:
     """Raises ValueError on anything malformed."""
     try:
         header = header_of(kind, content)
-        return header, safetensors.load(
-            record_in(content, "arrays", ArrayRecord)["all"].data
-        ) if "arrays" in content else {}
+        if "arrays" not in content:
+            return header, {}
+        return header, safetensors.load(record_in(content, "arrays", ArrayRecord)["all"].data)
     except (KeyError, TypeError, SafetensorError) as error:
         raise ValueError(f"malformed message: {error!r}") from error
 
