@@ -3,7 +3,7 @@
 from typing import Any
 
 from cropfed.common.arrays import Arrays
-from cropfed.models.head import CHECK, NUMPY, Maths, directions, length, part_of, spaced, standardise, unit_length
+from cropfed.models.head import CHECK, NUMPY, Maths, directions, length, part_of, sketch_of, standardise, unit_length
 
 SURE, TOO_CLOSE, UNLIKE, BLANK, DARK = range(5)
 """Where several hold, the last is given."""
@@ -53,7 +53,7 @@ def pixel_doubt(pixels: Any, maths: Maths = NUMPY) -> Any:
 
 def whitened(check: Arrays, features: Any, maths: Maths = NUMPY) -> Any:
     """Rows whose squared length is a Mahalanobis distance."""
-    sketch = maths.ops.take(features, spaced(features.shape[1], len(check["mean"])), axis=1)
+    sketch = sketch_of(features, len(check["mean"]), maths)
     return maths.times((sketch - check["mean"]) / check["deviation"], check["whiten"])
 
 

@@ -67,6 +67,10 @@ def spaced(width: int, count: int) -> Array:
     return np.arange(count) * width // count
 
 
+def sketch_of(rows: Any, count: int, maths: Maths = NUMPY) -> Any:
+    return maths.ops.take(rows, spaced(rows.shape[1], count), axis=1)
+
+
 def length(rows: Any, maths: Maths = NUMPY) -> Any:
     return maths.ops.sqrt(maths.ops.sum(rows * rows, axis=1, keepdims=True))
 
@@ -93,8 +97,7 @@ def standardise(head: Arrays, features: Any, maths: Maths = NUMPY) -> Any:
 def products(head: Arrays, features: Any, maths: Maths = NUMPY) -> Any:
     """A photo's place along each of the head's axes, then the product of each pair of those."""
     ops, axes = maths.ops, head[QUADRATIC + "axes"]
-    sketch = ops.take(standardise(head, features, maths), spaced(features.shape[1], len(axes)), axis=1)
-    places = maths.times(sketch, axes)
+    places = maths.times(sketch_of(standardise(head, features, maths), len(axes), maths), axes)
     left, right = (ops.take(places, each, axis=1) for each in np.triu_indices(axes.shape[1]))
     return ops.concatenate([places, left * right], axis=1)
 
@@ -113,7 +116,7 @@ def raw_logits(head: Arrays, features: Any, maths: Maths = NUMPY) -> Any:
 def logits(head: Arrays, features: Any, maths: Maths = NUMPY) -> Any:
     values = raw_logits(head, features, maths) * float(head.get(CHECK + "scale", [1])[0])
     if own := part_of(head, OWN):
-        sketch = maths.ops.take(features, spaced(features.shape[1], len(own["kernel"])), axis=1)
+        sketch = sketch_of(features, len(own["kernel"]), maths)
         values = maths.times(values, own["keep"]) + maths.times(sketch, own["kernel"]) + own["bias"]
     return values
 
